@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self, Unpack
 
 from ._arguments import check_topic, seconds
+from ._cluster.cluster import Cluster
+from ._cluster.routing import Router
 from ._config.client import ClientSettings, resolve_client
 from ._config.security import take_secrets
 from ._lifecycle import Lifecycle, State
 from ._net.connection import Traffic
-from ._net.network import Network
-from ._net.routing import Router
-from ._net.waiting import NEVER, now
 from ._protocol.messages.metadata import MetadataRequest
+from ._runtime.waiting import NEVER, now
 from .errors import ClientStateError, ConfigError
 from .metrics import NetworkMetrics
 from .types import PartitionInfo, Timeout
@@ -33,7 +33,7 @@ class BaseClient(Lifecycle):
             self._schema, given, None if client is None else client._settings
         )
         self._secrets = take_secrets(self._settings)
-        self._network: Network | None = None
+        self._network: Cluster | None = None
 
     @classmethod
     def from_config(cls, config: Mapping[str, object], /, **overrides: Any) -> Self:
@@ -92,7 +92,7 @@ class BaseClient(Lifecycle):
 
     async def _open(self) -> None:
         if self._shared is None:
-            network = self._network = Network(self._settings, self._secrets, self._host)
+            network = self._network = Cluster(self._settings, self._secrets, self._host)
             await network.open()
         else:
             network = self._network = self._shared._lend(self)
@@ -124,7 +124,7 @@ class Client(BaseClient):
         """Return the figures of the shared pool."""
         return self._network_metrics()
 
-    def _lend(self, user: BaseClient) -> Network:
+    def _lend(self, user: BaseClient) -> Cluster:
         if self._state is not State.RUNNING or self._network is None:
             raise ClientStateError(f"The shared Client {self._state.value}")
         self._users.add(user)

@@ -8,8 +8,8 @@ from types import TracebackType
 from typing import Self
 
 from ._arguments import seconds
-from ._net.host import Host
-from ._net.waiting import NEVER, Signal, now
+from ._runtime.host import Host
+from ._runtime.waiting import NEVER, Signal, now
 from .errors import ClientStateError
 from .types import Timeout
 

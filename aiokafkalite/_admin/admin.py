@@ -10,7 +10,7 @@ from .._arguments import check_topic, offset_to_commit, whole_number
 from .._client import BaseClient, Client
 from .._config.client import ClientSettings
 from .._net.pool import Lane
-from .._net.waiting import Signal
+from .._runtime.waiting import Signal
 from ..admin import (
     Acl,
     AclFilter,

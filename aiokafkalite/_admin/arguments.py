@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import TypeVar
 
 from .._arguments import check_topic, one_partition, whole_number
-from .._net.offsets import EARLIEST, LATEST
+from .._cluster.offsets import EARLIEST, LATEST
 from .._protocol.primitives import MAX_STRING_BYTES
 from ..admin import (
     Acl,

@@ -7,14 +7,14 @@ from typing import TypeVar
 
 import anyio
 
+from .._cluster.routing import Router, is_retriable
+from .._cluster.snapshot import Snapshot, Topic
 from .._codes import ErrorCode
 from .._net.connection import NotSentError
 from .._net.pool import Lane, Node
-from .._net.routing import Router, is_retriable
-from .._net.snapshot import Snapshot, Topic
-from .._net.waiting import Backoff, now
 from .._protocol.api import Request
 from .._protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
+from .._runtime.waiting import Backoff, now
 from ..errors import (
     BrokerError,
     BrokerNetworkError,
@@ -49,7 +49,7 @@ class Call:
         return max(1, int(900 * min(self.deadline - now(), self.router.request_timeout)))
 
     async def retry(self, doing: str, attempt: Callable[[], Awaitable[R]]) -> R:
-        """Like `Router.retry`, except that a missing topic is an answer, not an obstacle."""
+        """Like `Router.retry`, except that a missing topic is an answer, not a reason to retry."""
 
         async def answer() -> R | UnknownTopicOrPartitionError:
             try:

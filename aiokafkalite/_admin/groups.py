@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
+from .._cluster.coordinator import Coordinator, CoordinatorType
+from .._cluster.offsets import EARLIEST, LATEST, by_topic, fetch_committed
 from .._codes import ErrorCode
-from .._net.offsets import EARLIEST, LATEST, by_topic, fetch_committed
 from .._net.pool import Node
-from .._net.routing import Coordinator, CoordinatorType
 from .._protocol.consumer_protocol import decode_assignment
 from .._protocol.messages import consumer_group_describe, describe_groups
 from .._protocol.messages.delete_groups import DeleteGroupsRequest

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
+from .._cluster.offsets import LATEST, by_topic, list_offsets
+from .._cluster.snapshot import Snapshot
 from .._codes import ErrorCode
-from .._net.offsets import LATEST, by_topic, list_offsets
 from .._net.pool import Node
-from .._net.snapshot import Snapshot
 from .._protocol.messages.delete_records import (
     DeleteRecordsPartition,
     DeleteRecordsRequest,

@@ -9,10 +9,10 @@ import contextlib
 from collections.abc import Mapping
 from uuid import UUID
 
+from .._cluster.offsets import EARLIEST, list_offsets
+from .._cluster.snapshot import Snapshot, Topic
 from .._codes import ErrorCode
-from .._net.offsets import EARLIEST, list_offsets
 from .._net.pool import Node
-from .._net.snapshot import Snapshot, Topic
 from .._protocol.messages.create_partitions import CreatePartitionsRequest, CreatePartitionsTopic
 from .._protocol.messages.create_topics import (
     CreatableTopic,

@@ -8,8 +8,8 @@ from .._client import BaseClient, Client
 from .._config.consumer import ConsumerSettings, reconcile
 from .._config.schema import callable_or_method
 from .._lifecycle import STOP_TIMEOUT, State
-from .._net.waiting import now
 from .._records import checksum
+from .._runtime.waiting import now
 from .._serialization import close_hooks, configure_hooks
 from ..errors import ConfigError, KafkaError, KafkaTimeoutError
 from ..metrics import ConsumerMetrics

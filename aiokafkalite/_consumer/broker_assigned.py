@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 
+from .._cluster.coordinator import Coordinator
 from .._codes import ErrorCode
-from .._net.routing import Coordinator
-from .._net.waiting import now
 from .._protocol.messages.consumer_group_heartbeat import (
     ConsumerGroupHeartbeatRequest,
     ConsumerGroupHeartbeatResponse,
     TopicPartitions,
 )
+from .._runtime.waiting import now
 from ..errors import BrokerError, IncompatibleBrokerError, KafkaError, UnsupportedVersionError
 from ..types import TopicPartition
 from .membership import Coordinated, Surroundings

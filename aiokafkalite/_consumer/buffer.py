@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from .._net.waiting import Signal
 from .._protocol.messages.fetch import AbortedTransaction
 from .._records.batch import Batch, read_batches
+from .._runtime.waiting import Signal
 from .isolation import AbortFilter
 
 _CHUNK_OVERHEAD = 1024

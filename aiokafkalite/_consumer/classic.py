@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 
+from .._cluster.coordinator import Coordinator
 from .._codes import ErrorCode
-from .._net.routing import Coordinator
-from .._net.waiting import now
 from .._protocol.messages.describe_groups import DescribeGroupsRequest
 from .._protocol.messages.heartbeat import HeartbeatRequest
 from .._protocol.messages.join_group import JoinGroupRequest, JoinGroupResponse
 from .._protocol.messages.leave_group import LeaveGroupRequest, MemberIdentity
 from .._protocol.messages.sync_group import SyncGroupRequest, SyncGroupRequestAssignment
+from .._runtime.waiting import now
 from ..errors import BrokerError, KafkaError
 from ..types import TopicPartition
 from .leadership import PROTOCOL_TYPE, Leadership, read_assignment

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator
 from typing import Any, TypeAlias
 
-from .._net.waiting import NEVER, Signal
+from .._runtime.waiting import NEVER, Signal
 from ..errors import ClientStateError, KafkaError
 from ..types import OffsetAndMetadata, TopicPartition
 

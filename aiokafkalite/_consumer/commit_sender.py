@@ -4,16 +4,17 @@ import asyncio
 from collections.abc import Callable
 from typing import Protocol
 
+from .._cluster.coordinator import Coordinator
+from .._cluster.offsets import by_topic
+from .._cluster.routing import Router, is_retriable
 from .._codes import ErrorCode
 from .._net.connection import Connection, NotSentError
-from .._net.offsets import by_topic
-from .._net.routing import Coordinator, Router, is_retriable
-from .._net.waiting import Signal
 from .._protocol.messages.offset_commit import (
     OffsetCommitRequest,
     OffsetCommitRequestPartition,
     OffsetCommitRequestTopic,
 )
+from .._runtime.waiting import Signal
 from ..errors import BrokerError, KafkaError, ProtocolError
 from ..types import GroupMetadata, TopicPartition
 from .commit_handle import Offsets

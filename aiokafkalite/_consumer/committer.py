@@ -6,11 +6,12 @@ from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from .._cluster.coordinator import Coordinator
+from .._cluster.offsets import fetch_committed
+from .._cluster.routing import Router
 from .._config.consumer import ConsumerSettings
-from .._net.host import Host
-from .._net.offsets import fetch_committed
-from .._net.routing import Coordinator, Router
-from .._net.waiting import NEVER, Signal, now
+from .._runtime.host import Host
+from .._runtime.waiting import NEVER, Signal, now
 from ..errors import ClientStateError
 from ..types import TopicPartition
 from .commit_handle import CommitCallback, CommitHandle, Offsets

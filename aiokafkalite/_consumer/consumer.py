@@ -9,9 +9,9 @@ from .._arguments import seconds
 from .._client import Client
 from .._config.consumer import ConsumerSettings
 from .._lifecycle import State
-from .._net.waiting import NEVER, now
 from .._records.loops import handover
 from .._records.public import ConsumerRecord
+from .._runtime.waiting import NEVER, now
 from ..errors import ArgumentTypeError, ClientStateError
 from ..serializers._interface import AnyAsyncDeserializer, AnyDeserializer
 from ..types import Timeout, TopicPartition

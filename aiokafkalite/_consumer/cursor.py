@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import anyio.to_thread
 
-from .._net.waiting import now
 from .._records.batch import Batch
 from .._records.compression import Buffer
 from .._records.elements import TooManyElementsError
 from .._records.public import ConsumerRecord
+from .._runtime.waiting import now
 from .._serialization import is_pending
 from ..errors import CorruptRecordError, DeserializationError, RecordTooLargeError
 from .decoding import Decoder

@@ -9,16 +9,16 @@ from functools import partial
 
 import anyio
 
+from .._cluster.routing import Router
+from .._cluster.snapshot import Leader, Snapshot
 from .._codes import ErrorCode
 from .._config.consumer import ConsumerSettings
 from .._net.connection import Connection
-from .._net.host import Host
 from .._net.pool import Lane, Node
-from .._net.routing import Router
-from .._net.snapshot import Leader, Snapshot
-from .._net.waiting import NEVER, Signal, now
 from .._protocol.messages.fetch import FetchRequest, FetchResponse
 from .._protocol.primitives import NO_UUID
+from .._runtime.host import Host
+from .._runtime.waiting import NEVER, Signal, now
 from ..errors import AuthenticationError, BrokerError, KafkaError
 from .buffer import Budget, Lease
 from .fetch_session import FetchSession, Want

@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
+from .._cluster.coordinator import Coordinator, CoordinatorType
 from .._codes import ErrorCode
-from .._net.routing import Coordinator, CoordinatorType
-from .._net.waiting import NEVER, Signal, now
+from .._runtime.waiting import NEVER, Signal, now
 from ..errors import BrokerError, KafkaError
 from ..types import GroupMetadata
 from .broker_assigned import BrokerAssignedMembership

@@ -7,8 +7,8 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 from .._arguments import check_topic
 from .._config.consumer import ConsumerSettings
-from .._net.waiting import Backoff
 from .._records.public import ConsumerRecord
+from .._runtime.waiting import Backoff
 from .._serialization import Headers, is_pending
 from ..errors import ArgumentError, ArgumentTypeError, DeserializationError
 from . import arguments

@@ -3,12 +3,12 @@
 import logging
 from typing import NamedTuple
 
+from .._cluster.routing import Router, is_retriable
 from .._codes import ErrorCode
 from .._config.consumer import ConsumerSettings
-from .._net.routing import Router, is_retriable
-from .._net.waiting import now
 from .._protocol.messages.fetch import FetchResponse, PartitionData
 from .._records.batch import read_batches
+from .._runtime.waiting import now
 from ..errors import BrokerError, CorruptRecordError, KafkaError, OffsetOutOfRangeError
 from ..types import TopicPartition
 from .buffer import Chunk, Lease, PartitionBuffer

@@ -6,8 +6,7 @@ from typing import cast
 
 import anyio.to_thread
 
-from .._net.offsets import numbers_by_topic
-from .._net.waiting import now
+from .._cluster.offsets import numbers_by_topic
 from .._protocol.consumer_protocol import (
     decode_assignment,
     decode_subscription,
@@ -21,6 +20,7 @@ from .._protocol.messages.join_group import (
     JoinGroupResponseMember,
 )
 from .._protocol.messages.sync_group import SyncGroupRequestAssignment
+from .._runtime.waiting import now
 from ..assignors import Assignor, Member
 from ..assignors._leader import run_assignor
 from ..errors import ProtocolError

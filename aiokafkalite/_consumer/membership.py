@@ -6,10 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from .._cluster.coordinator import Coordinator
+from .._cluster.routing import Router, is_retriable
 from .._config.consumer import ConsumerSettings
 from .._net.pool import Lane
-from .._net.routing import Coordinator, Router, is_retriable
-from .._net.waiting import Signal, now
+from .._runtime.waiting import Signal, now
 from ..errors import BrokerError, KafkaError
 from ..types import TopicPartition
 from .ownership import Ownership

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from .._config.consumer import ConsumerSettings
-from .._net.waiting import NEVER, now
+from .._runtime.waiting import NEVER, now
 from ..errors import CommitFailedError
 from ..types import TopicPartition
 from .committer import Committer

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from enum import Enum, IntEnum, auto
 from typing import Any, NamedTuple, TypeAlias
 
-from .._net import offsets
-from .._net.waiting import Signal
+from .._cluster import offsets
 from .._protocol.primitives import NO_UUID
 from .._records.loops import handover
 from .._records.public import ConsumerRecord
+from .._runtime.waiting import Signal
 from ..errors import ClientStateError
 from ..types import OffsetAndMetadata, TopicPartition
 from .buffer import PartitionBuffer

@@ -1,6 +1,6 @@
 """Whether the application is reading or away with records, which decides when to rebalance."""
 
-from .._net.waiting import Signal, now
+from .._runtime.waiting import Signal, now
 
 
 class Presence:

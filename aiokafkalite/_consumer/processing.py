@@ -12,7 +12,7 @@ import anyio
 import anyio.abc
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from .._net.waiting import NEVER, Signal, now
+from .._runtime.waiting import NEVER, Signal, now
 from ..errors import ArgumentError
 from ..types import TopicPartition
 from . import arguments

@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 
 from .._config.consumer import ConsumerSettings
-from .._net.host import Host
-from .._net.waiting import now
+from .._runtime.host import Host
+from .._runtime.waiting import now
 from ..errors import (
     AuthenticationError,
     BrokerError,

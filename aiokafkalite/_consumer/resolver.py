@@ -7,13 +7,11 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
 
+from .._cluster.offsets import Found, ask_leader, by_topic, leader_of
+from .._cluster.routing import Router, is_retriable
+from .._cluster.snapshot import Leader
 from .._config.consumer import ConsumerSettings
-from .._net.host import Host
-from .._net.offsets import Found, ask_leader, by_topic, leader_of
 from .._net.pool import Node
-from .._net.routing import Router, is_retriable
-from .._net.snapshot import Leader
-from .._net.waiting import NEVER, Signal, now
 from .._protocol.messages.offset_for_leader_epoch import (
     EpochEndOffset,
     OffsetForLeaderEpochRequest,
@@ -21,6 +19,8 @@ from .._protocol.messages.offset_for_leader_epoch import (
     OffsetForLeaderTopic,
 )
 from .._protocol.primitives import NO_UUID
+from .._runtime.host import Host
+from .._runtime.waiting import NEVER, Signal, now
 from ..errors import (
     BrokerError,
     KafkaError,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import TypeAlias
 
-from .._net.offsets import list_offsets
+from .._cluster.offsets import list_offsets
 from ..errors import ArgumentTypeError, ClientStateError
 from ..types import OffsetAndTimestamp, Timeout, TopicPartition
 from . import arguments

@@ -4,10 +4,10 @@ import logging
 import re
 from collections.abc import Callable, Collection
 
+from .._cluster.metadata import Interest, Metadata
+from .._cluster.routing import is_retriable
 from .._config.consumer import ConsumerSettings
-from .._net.metadata import Interest, Metadata
-from .._net.routing import is_retriable
-from .._net.waiting import NEVER, Signal
+from .._runtime.waiting import NEVER, Signal
 from ..types import TopicPartition
 from .positions import Positions
 

@@ -1,1 +1,6 @@
-"""Connections, the pool, the metadata cache and the tasks that run them."""
+"""Connections to brokers. Nothing here knows about topics, leaders or groups.
+
+Read `connection` (requests and replies on one socket, with `outbox` and `frames` for the bytes),
+then `dial` (opening one, with `tls`, `login` and `credentials`), `pool` (connections by broker and
+lane) and `search` (a connection to any of several brokers).
+"""

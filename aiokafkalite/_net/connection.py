@@ -10,10 +10,10 @@ from .._config.client import Address, ClientSettings
 from .._protocol.api import Api, Request, choose_version
 from .._protocol.framing import decode_response, encode_request
 from .._protocol.primitives import Piece
+from .._runtime.waiting import now
 from ..errors import KafkaConnectionError, KafkaError, KafkaTimeoutError, ProtocolError
 from .frames import FrameBuffer
 from .outbox import Outbox
-from .waiting import now
 
 R = TypeVar("R")
 

@@ -35,7 +35,7 @@ class Credentials:
         self._settings = settings
         self._secrets = secrets
         # One call at a time, so that a provider can cache its answer without a lock of its own.
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._loaded: tuple[list[bytes], ssl.SSLContext] | None = None
         self._with_password: Mechanism | None = None
         if (username := settings["sasl_username"]) is not None:
@@ -48,7 +48,7 @@ class Credentials:
     async def tls_context(self) -> ssl.SSLContext:
         context = self._secrets["ssl_context"]
         if context is None:
-            async with self._turn:
+            async with self._lock:
                 return await asyncio.to_thread(self._context_from_files)
         if callable(context):
             context = await self._ask("ssl_context", context)
@@ -81,7 +81,7 @@ class Credentials:
     async def _ask(self, setting: str, source: Callable[[], Any]) -> Any:
         """A plain function runs in a thread: it may read files or call an identity provider."""
         try:
-            async with self._turn:
+            async with self._lock:
                 is_async = inspect.iscoroutinefunction(source)
                 result = source() if is_async else await asyncio.to_thread(source)
                 return await result if inspect.isawaitable(result) else result

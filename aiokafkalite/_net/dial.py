@@ -9,12 +9,12 @@ from .._codes import ErrorCode
 from .._config.client import Address, ClientSettings
 from .._config.security import Secrets, uses_tls
 from .._protocol.messages.api_versions import ApiVersionsRequest
+from .._runtime.host import Host
 from .._version import __version__
 from ..errors import BrokerError, KafkaConnectionError
 from . import tls
 from .connection import Connection, Traffic
 from .credentials import Credentials
-from .host import Host
 from .login import Login, refuse_if_sasl_is_needed
 
 API_VERSIONS = ApiVersionsRequest(

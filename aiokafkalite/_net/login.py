@@ -9,11 +9,11 @@ from .._config.client import ClientSettings
 from .._protocol.messages.sasl_authenticate import SaslAuthenticateRequest, SaslAuthenticateResponse
 from .._protocol.messages.sasl_handshake import SaslHandshakeRequest
 from .._protocol.sasl import Mechanism
+from .._runtime.host import Host
+from .._runtime.waiting import now
 from ..errors import AuthenticationError, BrokerError, KafkaConnectionError, KafkaError
 from .connection import Connection, Session
 from .credentials import Credentials, CredentialsError
-from .host import Host
-from .waiting import now
 
 _RENEWAL_GAP = 1.05
 """A broker refuses to re-authenticate a connection twice within a second."""

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from .._config.client import Address, ClientSettings
 from .._config.security import Secrets
+from .._runtime.host import Host
+from .._runtime.waiting import Backoff, Signal, now
 from ..errors import ClientStateError, KafkaConnectionError, KafkaError
 from .connection import Connection, Traffic
 from .dial import API_VERSIONS, Dialer, UnknownHostError
-from .host import Host
-from .waiting import Backoff, Signal, now
 
 logger = logging.getLogger("aiokafkalite")
 
@@ -230,7 +230,7 @@ class Pool:
 
         What swallowed one connection, such as a firewall that lost its state, may have swallowed
         them all, and each would cost a timeout of its own. The fault may have begun while a broker
-        rightly held the request, so only a reply in the second half of the wait vouches for one.
+        rightly held the request, so only a reply in the second half of the wait counts.
         """
         for connection in self.connections():
             is_busy = connection.in_flight or connection.has_unconfirmed_writes

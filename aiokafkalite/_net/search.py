@@ -3,10 +3,10 @@
 import random
 from collections.abc import Callable, Collection
 
+from .._runtime.waiting import NEVER, now
 from ..errors import AuthenticationError, KafkaConnectionError
 from .connection import Connection
 from .pool import CONTROL, Node, Pool
-from .waiting import NEVER, now
 
 _STAGGER = 0.25
 """How long one broker is given before the next is tried as well."""

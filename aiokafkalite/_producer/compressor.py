@@ -5,9 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from .._net.waiting import NEVER
 from .._records import writer
 from .._records.compression import Codec
+from .._runtime.waiting import NEVER
 from .queues import Shipment
 
 # Below this, handing over to a thread costs more than the faster codecs do.

@@ -4,11 +4,11 @@ import contextlib
 from collections import defaultdict
 from functools import partial
 
-from .._net.host import Host
-from .._net.routing import Router
+from .._cluster.routing import Router
 from .._net.search import any_of
-from .._net.waiting import NEVER, now
 from .._protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
+from .._runtime.host import Host
+from .._runtime.waiting import NEVER, now
 from ..errors import KafkaError
 from .settler import Load
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from typing import Any
 
 from .._config.schema import callable_or_method
-from .._net.waiting import now
+from .._runtime.waiting import now
 from .._serialization import converter
 from ..errors import ConfigError, SchemaRegistryError, SerializationError
 from ..partitioners import DefaultPartitioner, Partitioner

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from .._net.host import Host
-from .._net.routing import Router
-from .._net.waiting import NEVER
+from .._cluster.routing import Router
 from .._protocol.messages.init_producer_id import InitProducerIdRequest
+from .._runtime.host import Host
+from .._runtime.waiting import NEVER
 from ..errors import BrokerError, KafkaError
 from .sequences import Identity, Sequences
 

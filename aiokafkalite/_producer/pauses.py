@@ -1,7 +1,7 @@
 """How long the producer waits before it repeats a request."""
 
 from .._config.producer import ProducerSettings
-from .._net.waiting import Backoff
+from .._runtime.waiting import Backoff
 from ..errors import ConcurrentTransactionsError
 
 # The transaction before is being completed, which takes the coordinator a few milliseconds.

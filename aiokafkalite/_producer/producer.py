@@ -11,9 +11,9 @@ from .._arguments import check_topic
 from .._client import Client
 from .._config.producer import ProducerSettings, reconcile
 from .._lifecycle import STOP_TIMEOUT, State
-from .._net.waiting import now
 from .._records import checksum
 from .._records.loops import pack
+from .._runtime.waiting import now
 from .._serialization import close_hooks, configure_hooks
 from ..errors import ArgumentError, ArgumentTypeError, ClientStateError, RecordTooLargeError
 from ..metrics import ProducerMetrics

@@ -9,12 +9,10 @@ import contextvars
 from collections.abc import Callable
 from functools import partial
 
+from .._cluster.routing import Router
 from .._config.producer import ProducerSettings
 from .._net.connection import Connection
-from .._net.host import Host
 from .._net.pool import PRODUCE
-from .._net.routing import Router
-from .._net.waiting import NEVER, now
 from .._protocol.messages.produce import (
     PartitionProduceData,
     ProduceRequest,
@@ -24,6 +22,8 @@ from .._protocol.messages.produce import (
 from .._protocol.primitives import NO_UUID
 from .._records import writer
 from .._records.compression import Codec
+from .._runtime.host import Host
+from .._runtime.waiting import NEVER, now
 from ..errors import BrokerError, KafkaTimeoutError, LeaderNotAvailableError
 from .accumulator import Accumulator
 from .compressor import Compressor

@@ -3,12 +3,12 @@
 import logging
 from typing import TypeAlias
 
+from .._cluster.routing import Router
 from .._config.producer import ProducerSettings
 from .._net.connection import NotSentError
-from .._net.routing import Router
-from .._net.waiting import now
 from .._protocol.messages.produce import NodeEndpoint, PartitionProduceResponse, ProduceResponse
 from .._records.batch import HEADER
+from .._runtime.waiting import now
 from ..errors import BrokerError, ProtocolError
 from .accumulator import Accumulator
 from .compressor import Compressor

@@ -3,11 +3,11 @@
 import contextlib
 from functools import partial
 
+from .._cluster import snapshot
+from .._cluster.metadata import Metadata
 from .._config.producer import ProducerSettings
-from .._net import snapshot
-from .._net.host import Host
-from .._net.metadata import Metadata
-from .._net.waiting import now
+from .._runtime.host import Host
+from .._runtime.waiting import now
 from ..errors import KafkaError, KafkaTimeoutError
 from .accumulator import Accumulator
 from .admission import Admission

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 from .._arguments import offset_to_commit, one_partition
 from .._client import BaseClient
-from .._net.waiting import NEVER, now
 from .._records.arguments import records_to_commit
 from .._records.public import ConsumerRecord
+from .._runtime.waiting import NEVER, now
 from ..errors import (
     ArgumentError,
     ArgumentTypeError,

@@ -8,10 +8,10 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from .._cluster.routing import Router, is_retriable
 from .._config.producer import ProducerSettings
-from .._net.host import Host
-from .._net.routing import Router, is_retriable
-from .._net.waiting import NEVER, Signal, now
+from .._runtime.host import Host
+from .._runtime.waiting import NEVER, Signal, now
 from ..errors import KafkaError
 from .accumulator import Accumulator
 from .failures import Failure, logger

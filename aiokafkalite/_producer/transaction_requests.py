@@ -4,10 +4,11 @@ import functools
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
+from .._cluster.coordinator import Coordinator, CoordinatorType
+from .._cluster.routing import Router
 from .._codes import ErrorCode
 from .._net.connection import Connection, NotSentError
 from .._net.pool import Lane
-from .._net.routing import Coordinator, CoordinatorType, Router
 from .._protocol.api import Request
 from .._protocol.messages import add_offsets_to_txn, end_txn, init_producer_id, txn_offset_commit
 from .._protocol.messages import add_partitions_to_txn as add_partitions

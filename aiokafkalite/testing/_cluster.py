@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from aiokafkalite._arguments import check_topic
 from aiokafkalite._codes import ErrorCode
-from aiokafkalite._net.waiting import Signal
 from aiokafkalite._protocol.primitives import NO_UUID
+from aiokafkalite._runtime.waiting import Signal
 from aiokafkalite.errors import InvalidTopicError
 from aiokafkalite.testing._batches import Batch
 from aiokafkalite.testing._log import Log

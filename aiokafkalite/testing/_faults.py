@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any
 
 from aiokafkalite._arguments import seconds
-from aiokafkalite._net.waiting import NEVER, Signal, now
+from aiokafkalite._runtime.waiting import NEVER, Signal, now
 from aiokafkalite.errors import KafkaTimeoutError
 from aiokafkalite.testing._journal import ReceivedRequest
 from aiokafkalite.testing._thread import BrokerThread

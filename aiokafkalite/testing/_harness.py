@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Self, TypeVar
 
 from aiokafkalite._arguments import seconds
-from aiokafkalite._net.waiting import now
 from aiokafkalite._records.public import ConsumerRecord
+from aiokafkalite._runtime.waiting import now
 from aiokafkalite.errors import ArgumentError, BrokerError, ConfigError, KafkaTimeoutError
 from aiokafkalite.testing._apis import api_named, offered_versions
 from aiokafkalite.testing._cluster import HOST, NO_NODE, Partition

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from typing import Any
 
-from aiokafkalite._net.waiting import Signal
+from aiokafkalite._runtime.waiting import Signal
 
 _MAX_REQUESTS = 10_000
 _MAX_BYTES = 64 * 1024 * 1024

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from aiokafkalite._net.waiting import Signal
+from aiokafkalite._runtime.waiting import Signal
 from aiokafkalite.errors import ProtocolError
 from aiokafkalite.testing._cluster import HOST
 from aiokafkalite.testing._exchange import Exchanges

@@ -12,8 +12,8 @@ from aiokafkalite._config.schema import resolve
 from aiokafkalite._net.dial import API_VERSIONS, Dialer
 from aiokafkalite._net.pool import Lane
 from aiokafkalite._net.search import any_of
-from aiokafkalite._net.waiting import Backoff, Signal
 from aiokafkalite._protocol.messages.metadata import MetadataRequest
+from aiokafkalite._runtime.waiting import Backoff, Signal
 from aiokafkalite.errors import KafkaConnectionError, KafkaTimeoutError
 from tests.net.helpers import PATIENT, connections, dead_address, long_poll, start_error
 from tests.support.waiting import eventually

@@ -13,7 +13,7 @@ from opentelemetry.metrics import Histogram, Meter, MeterProvider, get_meter
 
 from ..._client import BaseClient
 from ..._lifecycle import State
-from ..._net.waiting import now
+from ..._runtime.waiting import now
 from ..._version import __version__
 from ...errors import ClientStateError
 from ._meters import Figure, Meters

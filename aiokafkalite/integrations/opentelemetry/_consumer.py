@@ -8,8 +8,8 @@ from opentelemetry import context, propagate, trace
 
 from ..._consumer.committing import ToCommit
 from ..._consumer.consumer import Consumer, K, V
-from ..._net.waiting import now
 from ..._records.public import ConsumerRecord
+from ..._runtime.waiting import now
 from ..._serialization import call
 from ...types import Timeout
 from ._base import Traced, place

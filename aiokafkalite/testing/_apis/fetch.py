@@ -1,8 +1,8 @@
 """Fetch: read logs within byte limits, waiting for more if there is too little."""
 
 from aiokafkalite._codes import ErrorCode
-from aiokafkalite._net.waiting import now
 from aiokafkalite._protocol.messages import fetch
+from aiokafkalite._runtime.waiting import now
 from aiokafkalite.testing._batches import Batch
 from aiokafkalite.testing._call import Call, Handlers, reporting
 from aiokafkalite.testing._cluster import Partition

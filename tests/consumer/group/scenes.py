@@ -6,7 +6,7 @@ import contextlib
 from confluent_kafka import ConsumerGroupTopicPartitions
 
 from aiokafkalite import Client, Consumer, Producer, TopicPartition
-from aiokafkalite._net.routing import Coordinator, CoordinatorType
+from aiokafkalite._cluster.coordinator import Coordinator, CoordinatorType
 from aiokafkalite._protocol.messages.consumer_group_heartbeat import ConsumerGroupHeartbeatRequest
 from aiokafkalite._protocol.messages.leave_group import LeaveGroupRequest, MemberIdentity
 from tests.support.real import unique_name

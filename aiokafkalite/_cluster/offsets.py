@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import anyio
 
+from .._net.pool import Node
 from .._protocol.messages.list_offsets import (
     ListOffsetsPartition,
     ListOffsetsRequest,
@@ -25,8 +26,8 @@ from ..errors import (
     UnknownTopicOrPartitionError,
 )
 from ..types import OffsetAndMetadata, OffsetAndTimestamp, TopicPartition
-from .pool import Node
-from .routing import Coordinator, Router, is_retriable
+from .coordinator import Coordinator
+from .routing import Router, is_retriable
 from .snapshot import Leader
 
 T = TypeVar("T")

@@ -4,25 +4,25 @@ import contextlib
 
 from .._config.client import ClientSettings
 from .._config.security import Secrets
+from .._net.credentials import CredentialsError
+from .._net.dial import UnknownHostError
+from .._net.pool import Node, Pool
+from .._net.search import Search
+from .._net.tls import HandshakeCutError
+from .._runtime.host import Host
+from .._runtime.waiting import Signal, now
 from ..errors import (
     AuthenticationError,
     IncompatibleBrokerError,
     KafkaConnectionError,
     ProtocolError,
 )
-from .credentials import CredentialsError
-from .dial import UnknownHostError
-from .host import Host
 from .metadata import Metadata
-from .pool import Node, Pool
-from .search import Search
-from .tls import HandshakeCutError
-from .waiting import Signal, now
 
 _CUTS_THAT_CONVINCE = 4
 
 
-class Network:
+class Cluster:
     def __init__(self, settings: ClientSettings, secrets: Secrets, host: Host) -> None:
         self.pool = Pool(settings, secrets, host)
         self.metadata = Metadata(settings, self.pool)

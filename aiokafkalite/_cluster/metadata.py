@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 
 from .._codes import ErrorCode
 from .._config.client import ClientSettings, parse_address
+from .._net.pool import Node, Pool
+from .._net.search import any_of
 from .._protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
+from .._runtime.waiting import Backoff, Signal, now
 from ..errors import (
     AuthenticationError,
     BrokerError,
@@ -16,10 +19,7 @@ from ..errors import (
     KafkaError,
     KafkaTimeoutError,
 )
-from .pool import Node, Pool
-from .search import any_of
 from .snapshot import Endpoint, Snapshot, Topic
-from .waiting import Backoff, Signal, now
 
 logger = logging.getLogger("aiokafkalite")
 
@@ -180,11 +180,11 @@ class Metadata:
             else:
                 await self._wake.wait(due_at)
 
-    async def _wait(self, deadline: float, doing: str, obstacle: KafkaError | None) -> None:
+    async def _wait(self, deadline: float, doing: str, cause: KafkaError | None) -> None:
         if self._closed:
             raise ClientStateError(f"The client was stopped while {doing}")
         if now() >= deadline:
-            cause = self.error or obstacle
+            cause = self.error or cause
             reason = cause or "no broker has answered"
             raise KafkaTimeoutError(f"Timed out {doing}: {reason}") from cause
         before = self.error

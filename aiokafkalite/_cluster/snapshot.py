@@ -6,11 +6,11 @@ from typing import NamedTuple, Protocol
 
 from .._codes import ErrorCode
 from .._config.client import Address
+from .._net.pool import Node
 from .._protocol.messages.metadata import MetadataResponse, MetadataResponseTopic
 from .._protocol.primitives import NO_UUID
 from ..errors import ProtocolError
 from ..types import PartitionInfo
-from .pool import Node
 
 
 class Endpoint(Protocol):

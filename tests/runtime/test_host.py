@@ -2,7 +2,7 @@ import asyncio
 import gc
 import warnings
 
-from aiokafkalite._net.host import Host
+from aiokafkalite._runtime.host import Host
 
 
 def test_work_that_the_end_of_asyncio_run_overtakes_leaves_no_warning():

@@ -5,9 +5,9 @@ import pytest
 
 from aiokafkalite import Client, Producer
 from aiokafkalite._config.client import parse_address
-from aiokafkalite._net.waiting import now
 from aiokafkalite._protocol.messages.metadata import MetadataResponseBroker
 from aiokafkalite._protocol.primitives import NO_UUID
+from aiokafkalite._runtime.waiting import now
 from aiokafkalite.errors import KafkaTimeoutError
 from aiokafkalite.partitioners import murmur2
 from tests.net.helpers import snapshot
