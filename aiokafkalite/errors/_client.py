@@ -67,12 +67,14 @@ class SerializationError(KafkaError):
 class SchemaRegistryError(KafkaError):
     """A schema registry could not be reached, or refused. It is no fault of the record.
 
-    `status` is the HTTP status and `error_code` the registry's own, where it gave them.
-    `retriable` says whether the same call may succeed later with nothing changed.
+    `status` is the HTTP status, `error_code` the registry's own and `retry_after` the seconds that
+    it asks for, where it gave them. `retriable` says whether the same call may succeed later with
+    nothing changed.
     """
 
     status: int | None = None
     error_code: int | None = None
+    retry_after: float | None = None
 
     def __init__(self, message: str, *, retriable: bool = False) -> None:
         super().__init__(message)

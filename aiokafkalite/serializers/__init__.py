@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ._interface import Deserializer, SerializationContext, Serializer
 from ._primitives import Float64, Int32, Int64, String, Uuid
+from ._raw import Raw
 from ._schema import RegisteredSchema, Schema, SchemaReference
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ __all__ = [
     "Json",
     "MsgPack",
     "Protobuf",
+    "Raw",
     "RegisteredSchema",
     "Schema",
     "SchemaReference",

@@ -1,9 +1,13 @@
 """Requests to a schema registry, with their deadlines and retries."""
 
 import asyncio
+import itertools
 import random
 import ssl
-from typing import TYPE_CHECKING, TypeVar
+import time
+from collections.abc import Sequence
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import msgspec
 
@@ -37,45 +41,73 @@ class _Refusal(msgspec.Struct):
     message: str = ""
 
 
+class _Answer(NamedTuple):
+    status: int
+    body: bytearray
+    retry_after: float | None
+
+
 class Transport:
-    """Raises nothing but `SchemaRegistryError`: a consumer blames all else on the record."""
+    """Raises nothing but `SchemaRegistryError`: a consumer blames all else on the record.
+
+    It keeps to one of its URLs until that fails, and then goes on to the next.
+    """
 
     def __init__(
         self,
-        url: str,
+        urls: Sequence[str],
         credentials: Credentials,
         ssl_context: ssl.SSLContext | None,
         timeout: float,
         retries: int,
     ) -> None:
         self._httpx = require("httpx", "registry")
-        self.url = url
-        self._credentials = credentials
-        self._ssl_context = ssl_context
+        self.urls = urls
         self._timeout = timeout
         self._retries = retries
+        self._current = 0
+        self._credentials = credentials
+        self._ssl_context = ssl_context
         self._client: httpx.AsyncClient | None = None
 
-    async def request(self, path: str, answer: type[T], body: object = None) -> T:
-        """GET `path`, or POST `body` to it. Both are idempotent in this API, so both retry."""
+    async def request(
+        self, path: str, answer: type[T], body: object = None, *, outwait: int | None = None
+    ) -> T:
+        """GET `path`, or POST `body` to it. Both are idempotent in this API, so both retry.
+
+        The error code `outwait` may come from a replica that is behind. It is raised only if it
+        is what every URL still says after the retries, of which there is then at least one.
+        """
         method, content = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
         obstacle = ""
         try:
-            async with asyncio.timeout(self._timeout):
-                failures = 0
-                while True:
-                    try:
-                        return await self._attempt(method, path, content, answer)
-                    except SchemaRegistryError as error:
-                        if not error.retriable or failures == self._retries:
-                            raise
-                        obstacle = f". The last obstacle: {error}"
-                    pause = min(_FIRST_PAUSE * 2 ** min(failures, 10), _LONGEST_PAUSE)
-                    await asyncio.sleep(pause * random.uniform(0.8, 1.2))
-                    failures += 1
+            async with asyncio.timeout(self._timeout) as deadline:
+                for retry in itertools.count():
+                    pause = min(_FIRST_PAUSE * 2 ** min(retry, 10), _LONGEST_PAUSE)
+                    pause *= random.uniform(0.8, 1.2)
+                    failures, first = [], self._current
+                    for turn in range(len(self.urls)):
+                        self._current = (first + turn) % len(self.urls)
+                        url = self.urls[self._current]
+                        try:
+                            return await self._attempt(url, method, path, content, answer)
+                        except SchemaRegistryError as error:
+                            is_awaited = outwait is not None and error.error_code == outwait
+                            if not (error.retriable or is_awaited):
+                                raise
+                            failures.append(error)
+                            obstacle = f". The last obstacle: {error}"
+                    self._current = first
+                    outages = [each for each in failures if each.retriable]
+                    if outages and retry >= self._retries:
+                        raise outages[-1]
+                    if not outages and retry and not self._may_wait(retry, pause, deadline):
+                        raise failures[-1]
+                    await asyncio.sleep(max(pause, *(each.retry_after or 0 for each in failures)))
         except TimeoutError:
-            problem = f"did not answer {method} {path} within timeout={self._timeout:g} s{obstacle}"
-            raise self.error(problem, retriable=True) from None
+            pass
+        problem = f"did not answer {method} {path} within timeout={self._timeout:g} s{obstacle}"
+        raise self.error(problem, retriable=True)
 
     async def close(self) -> None:
         """Close the connections. The next request opens new ones."""
@@ -83,65 +115,89 @@ class Transport:
         if client is not None:
             await client.aclose()
 
-    def error(self, problem: str, *, retriable: bool = False) -> SchemaRegistryError:
+    def error(self, problem: str, url: str = "", *, retriable: bool = False) -> SchemaRegistryError:
         return SchemaRegistryError(
-            f"The schema registry at {self.url} {problem}", retriable=retriable
+            f"The schema registry at {url or ', '.join(self.urls)} {problem}", retriable=retriable
         )
 
-    async def _attempt(self, method: str, path: str, content: bytes | None, answer: type[T]) -> T:
+    def _may_wait(self, retry: int, pause: float, deadline: asyncio.Timeout) -> bool:
+        """Waiting for a replica takes at most half of the time, so that it ends in an answer."""
+        left = (deadline.when() or 0) - asyncio.get_running_loop().time()
+        return retry < self._retries and left - pause > self._timeout / 2
+
+    async def _attempt(
+        self, url: str, method: str, path: str, content: bytes | None, answer: type[T]
+    ) -> T:
         headers, secrets = await self._credentials.present()
         try:
-            status, body = await self._exchange(method, path, headers, content)
+            response = await self._exchange(url, method, path, headers, content)
         except SchemaRegistryError:
             raise
         except Exception as error:
             cause = _without(secrets, f"{type(error).__name__}: {error}".removesuffix(": "))
             problem = f"could not be reached ({cause}). Check the url, and that it is running"
-            raise self.error(problem, retriable=True) from None
-        if status != 200:
-            raise self._refused(f"{method} {path}", status, body, secrets)
+            raise self.error(problem, url, retriable=True) from None
+        if response.status != 200:
+            raise self._refused(url, f"{method} {path}", response, secrets)
         try:
-            return msgspec.json.decode(body, type=answer)
+            return msgspec.json.decode(response.body, type=answer)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             problem = f"gave an invalid answer to {method} {path} ({error}). Check the url"
-            raise self.error(_without(secrets, problem)) from None
+            raise self.error(_without(secrets, problem), url) from None
 
     async def _exchange(
-        self, method: str, path: str, headers: dict[str, str], content: bytes | None
-    ) -> tuple[int, bytearray]:
+        self, url: str, method: str, path: str, headers: dict[str, str], content: bytes | None
+    ) -> _Answer:
         if self._client is None:
+            # A connection that has gone dead must leave time to try the others.
+            shares = len(self.urls) + bool(self._retries)
             self._client = self._httpx.AsyncClient(
                 headers=_HEADERS,
                 verify=self._ssl_context or True,
-                # A connection that has gone dead must leave time to try another.
-                timeout=self._timeout / 2 if self._retries else None,
+                timeout=self._timeout / shares if shares > 1 else None,
             )
         body = bytearray()
-        url = self.url + path
-        async with self._client.stream(method, url, headers=headers, content=content) as response:
+        stream = self._client.stream(method, url + path, headers=headers, content=content)
+        async with stream as response:
             async for chunk in response.aiter_raw():
                 body += chunk
                 if len(body) > MAX_RESPONSE_BYTES:
-                    raise self.error(f"answered {path} with over {MAX_RESPONSE_BYTES} bytes")
-        return response.status_code, body
+                    raise self.error(f"answered {path} with over {MAX_RESPONSE_BYTES} bytes", url)
+        return _Answer(response.status_code, body, _delay(response.headers.get("Retry-After")))
 
     def _refused(
-        self, request: str, status: int, body: bytearray, secrets: list[str]
+        self, url: str, request: str, response: _Answer, secrets: list[str]
     ) -> SchemaRegistryError:
+        status = response.status
         try:
-            refusal = msgspec.json.decode(body, type=_Refusal)
+            refusal = msgspec.json.decode(response.body, type=_Refusal)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             refusal = _Refusal()  # Such as a proxy's page.
         problem = f"answered {request} with HTTP {status}"
         if refusal.message:
             problem += f", error {refusal.error_code}: {_without(secrets, refusal.message)!r:.1000}"
+        if response.retry_after:
+            problem += f". It asks for a pause of {response.retry_after:.0f} s"
         if status in _ADVICE:
             problem += f". {_ADVICE[status]}"
-        elif 300 <= status < 400 or (status == 404 and refusal.error_code in (None, 404)):
+        elif 300 <= status < 400 or (status == 404 and refusal.error_code in (None, 0, 404)):
             problem += ". Check the url"
-        error = self.error(problem, retriable=status in _RETRIABLE)
+        error = self.error(problem, url, retriable=status in _RETRIABLE)
         error.status, error.error_code = status, refusal.error_code
+        error.retry_after = response.retry_after
         return error
+
+
+def _delay(retry_after: str | None) -> float | None:
+    """Read a Retry-After header, which gives seconds or a date (RFC 9110, section 10.2.3)."""
+    if retry_after is None:
+        return None
+    try:
+        if retry_after.isdecimal():
+            return float(retry_after)
+        return max(0, parsedate_to_datetime(retry_after).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None
 
 
 def _without(secrets: list[str], text: str) -> str:

@@ -25,7 +25,7 @@ class Protobuf(Registered[T]):
     """
 
     _schema_type = "PROTOBUF"
-    _schema_query = "?format=serialized"
+    _schema_format = "serialized"
 
     def __init__(
         self,

@@ -2,9 +2,10 @@
 
 import math
 import ssl
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Literal, Self, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 from uuid import UUID
 
 import msgspec
@@ -12,15 +13,17 @@ import msgspec
 from .._arguments import seconds
 from ..errors import ArgumentError, ConfigError, SchemaRegistryError, SerializationError
 from ..types import Timeout
-from ._access import Credentials, Token, parse_address
+from ._access import Credentials, Token, parse_addresses
 from ._http import Transport
-from ._lookups import Lookups
+from ._lookups import Lookups, remember
 from ._schema import RegisteredSchema, Schema, SchemaReference, SchemaType
+from ._subjects import context_of, with_context_of
 
 T = TypeVar("T")
 
 _SCHEMA_NOT_FOUND = 40403
 _MAX_REFERENCES = 1000
+_MAX_VERSIONS_SEARCHED = 100
 
 
 class _Reference(msgspec.Struct, frozen=True):
@@ -57,33 +60,42 @@ class _Id(msgspec.Struct, frozen=True):
     id: int
 
 
+class _Located(_Body, frozen=True, kw_only=True):
+    subject: str | None = None
+    """Confluent's registry says in which subject, and so in which context, it found an id."""
+
+
 class SchemaRegistry:
     """A schema registry that speaks Confluent's REST API. Pass it to a serializer as `registry=`.
 
-    Credentials are `basic_auth=(user, password)`, the same in the URL, or `bearer_token`: a
-    string, or a plain or async callable that is asked before each request. `timeout` bounds each
-    look-up, with its `retries`. Up to `cache_size` answers are kept, and concurrent callers share
-    one request. A failure raises `SchemaRegistryError`.
+    `url` is an address, or a list of the addresses of one registry: when one fails, the next is
+    tried. Credentials are `basic_auth=(user, password)`, the same in the URL, or `bearer_token`: a
+    string, or a plain or async callable that is asked before each request. `headers` go with every
+    request. `timeout` bounds each look-up, with its `retries`. Up to `cache_size` answers are
+    kept, and concurrent callers share one request. A failure raises `SchemaRegistryError`.
 
     Any number of serializers and clients on one event loop may share it.
     """
 
     def __init__(
         self,
-        url: str,
+        url: str | Sequence[str],
         *,
         basic_auth: tuple[str, str] | None = None,
         bearer_token: Token | None = None,
+        headers: Mapping[str, str] | None = None,
         ssl_context: ssl.SSLContext | None = None,
         timeout: Timeout = 30,
         retries: int = 4,
         cache_size: int = 1000,
     ) -> None:
-        address = parse_address(url)
-        if sum(each is not None for each in (address.basic_auth, basic_auth, bearer_token)) > 1:
+        addresses = parse_addresses(url)
+        urls = [each.url for each in addresses]
+        users = {each.basic_auth for each in addresses if each.basic_auth is not None}
+        if len(users) + (basic_auth is not None) + (bearer_token is not None) > 1:
             raise ConfigError("Give only one of basic_auth, bearer_token and a user in the url")
         if ssl_context is not None and not (
-            isinstance(ssl_context, ssl.SSLContext) and address.url.startswith("https:")
+            isinstance(ssl_context, ssl.SSLContext) and all(u.startswith("https:") for u in urls)
         ):
             raise ConfigError("ssl_context must be an ssl.SSLContext, and needs an https url")
         if not 0 < seconds(timeout) < math.inf:
@@ -91,15 +103,16 @@ class SchemaRegistry:
         for name, value, least in ("retries", retries, 0), ("cache_size", cache_size, 1):
             if type(value) is not int or value < least:
                 raise ConfigError(f"{name} must be an int of {least} or more, not {value!r}")
-        credentials = Credentials(address.basic_auth or basic_auth, bearer_token)
-        self._transport = Transport(
-            address.url, credentials, ssl_context, seconds(timeout), retries
-        )
+        credentials = Credentials(next(iter(users), basic_auth), bearer_token, headers)
+        self._transport = Transport(urls, credentials, ssl_context, seconds(timeout), retries)
         self._cache_size = cache_size
         self._lookups = Lookups(cache_size, self._transport.close)
+        self._missing: dict[str, None] = {}
+        """The paths of ids that no waiting brought forth. The next record does not wait again."""
 
     def __repr__(self) -> str:
-        return f"SchemaRegistry({self._transport.url!r})"
+        urls = self._transport.urls
+        return f"SchemaRegistry({urls[0] if len(urls) == 1 else urls!r})"
 
     async def __aenter__(self) -> Self:
         return self
@@ -107,13 +120,20 @@ class SchemaRegistry:
     async def __aexit__(self, *exc_info: object) -> None:
         await self.close()
 
-    async def register(self, subject: str, schema: Schema) -> int:
-        """Add `schema` to `subject`, unless it is there already, and return its id."""
-        return (await self._ask(f"{_path(subject)}/versions", _Id, _Body.of(schema))).id
+    async def register(self, subject: str, schema: Schema, *, normalize: bool = False) -> int:
+        """Add `schema` to `subject`, unless it is there already, and return its id.
 
-    async def lookup(self, subject: str, schema: Schema) -> RegisteredSchema:
+        With `normalize`, the registry first brings the schema into its standard form.
+        """
+        path = f"{_path(subject)}/versions{_query(normalize=normalize)}"
+        return (await self._ask(path, _Id, _Body.of(schema))).id
+
+    async def lookup(
+        self, subject: str, schema: Schema, *, normalize: bool = False
+    ) -> RegisteredSchema:
         """Find `schema` among the versions of `subject`, changing nothing."""
-        return (await self._ask(_path(subject), _Version, _Body.of(schema))).as_registered()
+        path = _path(subject) + _query(normalize=normalize)
+        return (await self._ask(path, _Version, _Body.of(schema))).as_registered()
 
     async def get_version(
         self, subject: str, version: int | Literal["latest"] = "latest"
@@ -121,12 +141,19 @@ class SchemaRegistry:
         """Return a version of `subject`. The latest is never cached."""
         if version != "latest" and (type(version) is not int or version < 1):
             raise ArgumentError(f'version must be 1 or more, or "latest", not {version!r}')
-        path = f"{_path(subject)}/versions/{version}"
-        return (await self._ask(path, _Version, keep=version != "latest")).as_registered()
+        return await self._get_version(subject, version)
 
-    async def get_schema(self, id: int | UUID) -> Schema:
-        """Return the schema with this id or GUID; `SerializationError` if there is none."""
-        return await self._get_schema(id, "")
+    async def get_schema(self, id: int | UUID, *, subject: str = "") -> Schema:
+        """Return the schema with this id or GUID; `SerializationError` if there is none.
+
+        Each context counts its own ids, so outside the default one give the `subject` too.
+        """
+        try:
+            return (await self._ask(_schema_path(id, subject, ""), _Located)).as_schema()
+        except SchemaRegistryError as error:
+            if error.error_code != _SCHEMA_NOT_FOUND:
+                raise
+        raise SerializationError(f"{self} has no schema with the id {id}")
 
     async def close(self) -> None:
         """Close the connections, at once or when the look-ups that others await have ended.
@@ -135,16 +162,104 @@ class SchemaRegistry:
         """
         await self._lookups.close()
 
-    async def _get_schema(self, id: int | UUID, query: str) -> Schema:
-        path = f"/schemas/guids/{id}" if isinstance(id, UUID) else f"/schemas/ids/{id:d}"
+    async def _get_version(
+        self, subject: str, version: int | Literal["latest"], format: str = ""
+    ) -> RegisteredSchema:
+        path = f"{_path(subject)}/versions/{version}{_query(format=format)}"
+        return (await self._ask(path, _Version, keep=version != "latest")).as_registered()
+
+    async def _lookup_if_held(
+        self, subject: str, schema: Schema, normalize: bool
+    ) -> RegisteredSchema | None:
         try:
-            return (await self._ask(path + query, _Body)).as_schema()
+            return await self.lookup(subject, schema, normalize=normalize)
         except SchemaRegistryError as error:
-            # Only this code clears the registry. Any other 404, as from a wrong URL, must not
-            # make a consumer skip every record.
+            # Credentials may allow writing alone, and a registry may find this spelling invalid.
+            if error.status not in (403, 404, 422):
+                raise
+        return None
+
+    async def _find(
+        self,
+        subject: str,
+        spellings: Sequence[Schema],
+        normalize: bool,
+        content: Callable[[str], object],
+    ) -> RegisteredSchema:
+        """Find a version that is one of `spellings`, or whose text has the same `content`."""
+        try:
+            return await self.lookup(subject, spellings[0], normalize=normalize)
+        except SchemaRegistryError as error:
+            if error.status != 404:
+                raise
+            absence = error
+        for spelling in spellings[1:]:
+            if found := await self._lookup_if_held(subject, spelling, normalize):
+                return found
+        # Apicurio matches nothing but the exact text, white space and all.
+        wanted = [meaning for each in spellings if (meaning := _meaning(each, content))]
+        for number in await self._versions(subject) if wanted else ():
+            version = await self._get_version(subject, number)
+            if _meaning(version.schema, content) in wanted:
+                return version
+        raise absence
+
+    async def _versions(self, subject: str) -> list[int]:
+        """Return the newest versions of `subject`, newest first, or none if it cannot be seen."""
+        try:
+            versions = await self._ask(f"{_path(subject)}/versions", list[int], keep=False)
+        except SchemaRegistryError as error:
+            if error.status != 404:
+                raise
+            return []
+        return sorted(versions, reverse=True)[:_MAX_VERSIONS_SEARCHED]
+
+    async def _writer_schema(self, id: int | UUID, subject: str, format: str) -> Schema:
+        """Return the schema that a record names, with references that name their context."""
+        path = _schema_path(id, subject, format)
+        fetch = partial(self._fetch_writer_schema, path, id, subject)
+        found = await self._lookups.get(path, fetch, keep=True)
+        home = subject if context_of(subject) else found.subject
+        return with_context_of(home or "", found.as_schema())
+
+    async def _fetch_writer_schema(self, path: str, id: int | UUID, subject: str) -> _Located:
+        """Raise `SerializationError`, which may get the record skipped, only if it is certain.
+
+        Karapace also says that an id is not found when its replica is behind, and to a user who
+        may not read the subject. Any other 404, as from a wrong URL, says nothing of the id.
+        """
+        outwait = None if path in self._missing else _SCHEMA_NOT_FOUND
+        try:
+            return await self._transport.request(path, _Located, outwait=outwait)
+        except SchemaRegistryError as error:
             if error.error_code != _SCHEMA_NOT_FOUND:
                 raise
-        raise SerializationError(f"The registry at {self._transport.url} has no schema {id}")
+        if subject and not await self._can_see(subject):
+            refusal = self._transport.error(
+                f"shows neither the schema id {id} nor the subject {subject!r}, so the record may "
+                "be good. Check the url, the subject_strategy, and that these credentials may "
+                "read the subject. If the record is bad, seek past it",
+                retriable=True,
+            )
+            refusal.status, refusal.error_code = 404, _SCHEMA_NOT_FOUND
+            raise refusal
+        try:
+            # The replica may have caught up, subject and id at once, between the two answers.
+            return await self._transport.request(path, _Located)
+        except SchemaRegistryError as error:
+            if error.error_code != _SCHEMA_NOT_FOUND:
+                raise
+        remember(self._missing, path, None, self._cache_size)
+        raise SerializationError(f"{self} has no schema id {id}")
+
+    async def _can_see(self, subject: str) -> bool:
+        try:
+            await self._transport.request(f"{_path(subject)}/versions/latest", _Id)
+        except SchemaRegistryError as error:
+            if error.status != 404:
+                raise
+            return False
+        return True
 
     async def _referenced(self, schema: Schema) -> list[Schema]:
         """Return all that `schema` refers to, each once and after what it refers to itself."""
@@ -163,7 +278,9 @@ class SchemaRegistry:
                     )
                 # Records outlive the soft deletion of a version that their schema uses.
                 path = f"{_path(reference.subject)}/versions/{reference.version:d}?deleted=true"
-                child = (await self._ask(path, _Body)).as_schema()
+                answer = await self._ask(path, _Located)
+                home = reference.subject if context_of(reference.subject) else answer.subject
+                child = with_context_of(home or "", answer.as_schema())
                 stack.append((child, iter(child.references)))
         return found[:-1]
 
@@ -172,6 +289,26 @@ class SchemaRegistry:
     ) -> T:
         fetch = partial(self._transport.request, path, answer, body)
         return await self._lookups.get((path, body), fetch, keep=keep)
+
+
+def _meaning(schema: Schema, content: Callable[[str], object]) -> object:
+    try:
+        return schema.type, content(schema.text), sorted(schema.references)
+    except ValueError:
+        return None
+
+
+def _query(**parameters: str | bool) -> str:
+    given = {
+        name: "true" if value is True else value for name, value in parameters.items() if value
+    }
+    return f"?{urlencode(given, quote_via=quote)}" if given else ""
+
+
+def _schema_path(id: int | UUID, subject: str, format: str) -> str:
+    if isinstance(id, UUID):
+        return f"/schemas/guids/{id}{_query(format=format)}"
+    return f"/schemas/ids/{id:d}{_query(subject=subject, format=format)}"
 
 
 def _path(subject: str) -> str:

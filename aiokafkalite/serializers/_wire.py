@@ -4,10 +4,16 @@ A marker is a zero byte and a 4-byte id, or a one and a 16-byte GUID. For Protob
 the message within its file follows. The marker precedes the payload, or is a header's value.
 """
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 from uuid import UUID
 
+from ..errors import KafkaError
 from ._interface import SerializationContext
+
+Origin: TypeAlias = tuple[bytes, str, bool]
+"""A record's marker, its topic or subject, and whether this is its key."""
 
 _MARKER_SIZES = {b"\0": 5, b"\1": 17}
 _MAX_NESTING = 100
@@ -57,6 +63,22 @@ def read_marker(marker: bytes) -> tuple[int | UUID, list[int]]:
     if schema_id < 0:
         raise ValueError(f"{schema_id} is not a schema id")
     return schema_id, indexes
+
+
+def describe(marker: bytes) -> str:
+    return f"It was written with schema id {read_marker(marker)[0]}"
+
+
+@contextlib.contextmanager
+def naming_schema(marker: bytes) -> Iterator[None]:
+    """Note the schema's id on a record's error, whose class stays what its library made it."""
+    try:
+        yield
+    except KafkaError:
+        raise  # These come from look-ups, which several callers share.
+    except Exception as error:
+        error.add_note(describe(marker))
+        raise
 
 
 def read_zigzag(data: bytes, position: int) -> tuple[int, int]:

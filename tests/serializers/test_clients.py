@@ -9,7 +9,16 @@ from confluent_kafka.serialization import SerializationContext as TheirContext
 
 from aiokafkalite import Consumer, Producer, TopicPartition
 from aiokafkalite.errors import DeserializationError, SchemaRegistryError, SerializationError
-from aiokafkalite.serializers import Avro, Int64, Json, MsgPack, Protobuf, SchemaRegistry, Thrift
+from aiokafkalite.serializers import (
+    Avro,
+    Int64,
+    Json,
+    MsgPack,
+    Protobuf,
+    SchemaRegistry,
+    SerializationContext,
+    Thrift,
+)
 from tests.serializers.samples import ADA, CUSTOMER, CUSTOMER_2, Account, Order, dump, message
 from tests.support.peers import PeerRecord
 from tests.support.peers.confluent import ConfluentPeer
@@ -86,6 +95,7 @@ async def test_confluent_and_we_read_each_other(real_broker, server, registry):
 async def test_wrong_magic_id_or_payload_is_a_bad_record(broker, registry, bad):
     avro = Avro(CUSTOMER, registry=registry)
     topic = await topic_of(broker, [bad, await dump(avro, ADA)])
+    await dump(avro, ADA, SerializationContext(topic))
     async with consumer_of(broker, topic, value_deserializer=avro) as consumer:
         with pytest.raises(DeserializationError) as raised:
             await take(consumer, 1)

@@ -61,6 +61,7 @@ async def test_wrong_marker_is_refused_without_a_request(server, registry, data,
 
 @pytest.mark.parametrize("data", [b"\0\0\0\0\x09", b"\1" + bytes(16)])
 async def test_unknown_schema_is_the_records_fault(registry, data):
+    await dump(Avro(CUSTOMER, registry=registry), ADA)
     with pytest.raises(SerializationError, match="has no schema"):
         await load(Avro(registry=registry), data)
 
@@ -91,8 +92,8 @@ async def test_serializers_caches_are_bounded_too(server):
         for size in range(1, 5):
             fixed = Avro({"type": "fixed", "name": "F", "size": size}, registry=registry)
             assert await load(avro, await dump(fixed, bytes(size))) == bytes(size)
-        assert await avro.deserialize(b"\0\0\0\0\1x") == b"x"
-    assert server.requests.count("GET /schemas/ids/1") == 2
+        assert await avro.deserialize(b"\0\0\0\0\1x", VALUE) == b"x"
+    assert server.requests.count("GET /schemas/ids/1?subject=orders-value") == 2
 
 
 def test_settings_that_cannot_work_are_refused():
