@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 
 import confluent_kafka
 import pytest
@@ -106,3 +107,14 @@ async def test_network_faults_last_until_restored(real_proxy):
     real_proxy.cut()
     with pytest.raises((asyncio.IncompleteReadError, ConnectionResetError)):
         await swallowed
+
+
+@pytest.mark.parametrize(
+    "speed",
+    [{"round_trip": 0.2}, {"bytes_per_second": 300}, {"bytes_per_second": 300, "buffered": True}],
+)
+async def test_a_slow_link_takes_its_time(real_proxy, speed):
+    real_proxy.slow_down(**speed)
+    began = time.monotonic()
+    assert (await ask_metadata(real_proxy)).brokers
+    assert time.monotonic() - began >= 0.19

@@ -35,7 +35,15 @@ Faults on the network, for every node or for `node=2` alone:
     proxy.black_hole()                       # swallow the traffic of open and new connections
     proxy.restore()                          # new connections work again; swallowed ones stay dead
 
-The proxy speaks plaintext, and advertises only the APIs and versions that aiokafkalite can decode.
+A distant or slow link, for open and new connections, likewise for every node or for one. Each
+connection has the bandwidth to itself, in each direction. `restore()` leaves the speed as it is:
+
+    proxy.slow_down(round_trip=0.04, bytes_per_second=125_000)
+    proxy.slow_down(bytes_per_second=125_000, buffered=True)   # takes requests at once, as a tunnel
+    proxy.slow_down()                                          # full speed again
+
+The proxy speaks plaintext to brokers, and to clients too unless it is given a server's context as
+`tls=`. It advertises only the APIs and versions that aiokafkalite can decode.
 """
 
 from tests.support.proxy.faults import Exchange, Fault

@@ -7,13 +7,15 @@ from tests.support.nodes import HOST, free_port
 from tests.support.proxy import messages
 from tests.support.proxy.faults import FaultOrders
 from tests.support.proxy.link import Link
+from tests.support.proxy.wire import Speed
 
 
 class FaultProxy(FaultOrders):
     """See the package's docstring. `connection_count` counts the connections accepted so far."""
 
-    def __init__(self, bootstrap_servers):
+    def __init__(self, bootstrap_servers, tls=None):
         super().__init__()
+        self.tls = tls
         self.exchanges = []
         self.connection_count = 0
         pairs = (each.rpartition(":") for each in bootstrap_servers.split(","))
@@ -23,6 +25,7 @@ class FaultProxy(FaultOrders):
         self._nodes = {}  # broker address: node id
         self._links = {}  # task: link
         self._swallowed = set()  # node ids, or None for all
+        self._speeds = {None: Speed()}  # by node id, or None for the rest
 
     async def __aenter__(self):
         self._loop = asyncio.get_running_loop()
@@ -58,6 +61,14 @@ class FaultProxy(FaultOrders):
         self._swallowed.add(node)
         for link in self._links.values():
             link.swallowing |= self._swallows(link.address)
+
+    def slow_down(self, *, round_trip=0.0, bytes_per_second=None, buffered=False, node=None):
+        if node is None:
+            self._speeds.clear()
+        self._speeds[node] = Speed(round_trip, bytes_per_second, buffered)
+
+    def speed_to(self, address):
+        return self._speeds.get(self.node_at(address), self._speeds[None])
 
     def restore(self):
         self._swallowed.clear()
