@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from aiokafkalite.testing import EmbeddedKafka
+    from aiokafkalite.testing import EmbeddedKafka, EmbeddedRegistry
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "kafka(...): arguments for the kafka fixture's EmbeddedKafka"
+    )
+    config.addinivalue_line(
+        "markers", "schema_registry(...): arguments for that fixture's EmbeddedRegistry"
     )
 
 
@@ -23,3 +26,15 @@ def kafka(request: pytest.FixtureRequest) -> Iterator["EmbeddedKafka"]:
     marker = request.node.get_closest_marker("kafka")
     with EmbeddedKafka(*marker.args, **marker.kwargs) if marker else EmbeddedKafka() as cluster:
         yield cluster
+
+
+@pytest.fixture
+def schema_registry(request: pytest.FixtureRequest) -> Iterator["EmbeddedRegistry"]:
+    """A running EmbeddedRegistry for this test alone. The marker of this name gives arguments."""
+    from aiokafkalite.testing import EmbeddedRegistry
+
+    marker = request.node.get_closest_marker("schema_registry")
+    with (
+        EmbeddedRegistry(*marker.args, **marker.kwargs) if marker else EmbeddedRegistry() as server
+    ):
+        yield server

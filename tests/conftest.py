@@ -18,6 +18,7 @@ pytest_plugins = [
     "tests.support.embedded",
     "tests.support.leaks",
     "tests.support.programs",
+    "tests.support.registries",
     "tests.support.selection",
 ]
 

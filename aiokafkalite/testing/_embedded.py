@@ -214,8 +214,6 @@ class EmbeddedKafka(Harness):
         argument: object = None,
         applies_first: bool = False,
     ) -> Fault:
-        if times is not None and (not isinstance(times, int) or times < 1):
-            raise ArgumentError(f"times must be 1 or more, or None for no limit, not {times!r}")
         name = None if api is None else api_named(api).name
         rule = Rule(effect, name, times, where, argument, applies_first)
         self._do(lambda: self._exchanges.rules.append(rule))

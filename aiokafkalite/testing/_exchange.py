@@ -23,7 +23,7 @@ class Exchanges:
     """Answers requests. It raises `ConnectionAbortedError` to have the connection closed."""
 
     def __init__(self, state: State) -> None:
-        self.journal = Journal()
+        self.journal: Journal[ReceivedRequest] = Journal()
         self.rules: list[Rule] = []
         self._state = state
 
@@ -35,8 +35,8 @@ class Exchanges:
         send: Callable[[bytearray], Awaitable[None]],
     ) -> None:
         api, correlation_id, request = self._decode(frame, node, connection)
-        self.journal.add(request, len(frame))
-        rules = claim(self.rules, request)
+        self.journal.add(request, request.api, len(frame))
+        rules = claim(self.rules, request, request.api)
         if rule := rules.get(Effect.SWALLOW):
             # Once bytes are lost the stream is useless, so the end of the fault resets it.
             await rule.block()

@@ -7,8 +7,7 @@ from typing import Any
 
 from aiokafkalite._arguments import seconds
 from aiokafkalite._runtime.waiting import NEVER, Signal, now
-from aiokafkalite.errors import KafkaTimeoutError
-from aiokafkalite.testing._journal import ReceivedRequest
+from aiokafkalite.errors import ArgumentError, KafkaTimeoutError
 from aiokafkalite.testing._thread import BrokerThread
 from aiokafkalite.types import Timeout
 
@@ -31,12 +30,17 @@ class Rule:
     effect: Effect
     api: str | None
     remaining: int | None
-    where: Callable[[ReceivedRequest], object] | None
+    where: Callable[[Any], object] | None
     argument: Any = None
     applies_first: bool = False
     hits: int = 0
     is_released: bool = False
     changed: Signal = field(default_factory=Signal)
+
+    def __post_init__(self) -> None:
+        times = self.remaining
+        if times is not None and (not isinstance(times, int) or times < 1):
+            raise ArgumentError(f"times must be 1 or more, or None for no limit, not {times!r}")
 
     def hit(self) -> None:
         self.hits += 1
@@ -51,7 +55,7 @@ class Rule:
         await self.changed.until(lambda: self.is_released, now() + timeout)
 
 
-def claim(rules: list[Rule], request: ReceivedRequest) -> dict[Effect, Rule]:
+def claim(rules: list[Rule], request: object, api: str | None) -> dict[Effect, Rule]:
     """Use up the oldest matching rule of each effect, and discard those that are spent."""
     claimed: dict[Effect, Rule] = {}
     # A request that is swallowed never arrived, so it must not use up anything else.
@@ -60,7 +64,7 @@ def claim(rules: list[Rule], request: ReceivedRequest) -> dict[Effect, Rule]:
             rules.remove(rule)
         elif (
             not claimed.keys() & {rule.effect, Effect.SWALLOW}
-            and rule.api in (None, request.api)
+            and rule.api in (None, api)
             and (rule.where is None or rule.where(request))
         ):
             claimed[rule.effect] = rule
@@ -70,7 +74,7 @@ def claim(rules: list[Rule], request: ReceivedRequest) -> dict[Effect, Rule]:
 
 
 class Fault:
-    """A fault that has been ordered. Get one from a method of `EmbeddedKafka`."""
+    """A fault that has been ordered. Get one from `EmbeddedKafka` or `EmbeddedRegistry`."""
 
     def __init__(self, rule: Rule, thread: BrokerThread) -> None:
         self._rule = rule

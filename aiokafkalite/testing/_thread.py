@@ -1,4 +1,4 @@
-"""The thread on which the brokers run, and the only way in from other threads."""
+"""The thread on which the brokers or a registry run, and the only way in from other threads."""
 
 import asyncio
 import concurrent.futures
@@ -15,10 +15,11 @@ _DEADLINE = 30
 class BrokerThread:
     """Runs a loop of its own, so that a client that blocks its loop cannot block the brokers."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str = "EmbeddedKafka") -> None:
+        self._name = name
         self.failure: BaseException | None = None  # the first exception that nothing caught
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._thread = threading.Thread(target=self._run, name="EmbeddedKafka", daemon=True)
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         # Held for a whole call, so that the loop cannot stop in the middle of one.
         self._lock = threading.RLock()
 
@@ -29,7 +30,7 @@ class BrokerThread:
     def start(self) -> None:
         with self._lock:
             if self._thread.ident is not None:
-                raise ClientStateError("An EmbeddedKafka starts only once. Make a new one.")
+                raise ClientStateError(f"An {self._name} starts only once. Make a new one.")
             # A selector loop on every platform: the server needs `add_reader`.
             self._loop = asyncio.SelectorEventLoop()
             self._loop.set_exception_handler(self._note_failure)
@@ -60,7 +61,7 @@ class BrokerThread:
             future = asyncio.run_coroutine_threadsafe(run(), self._loop)
             if not concurrent.futures.wait([future], _DEADLINE).done:
                 raise KafkaTimeoutError(
-                    f"The embedded broker has been stuck for {_DEADLINE} s. "
+                    f"The {self._name} has been stuck for {_DEADLINE} s. "
                     "A function given to a fault must not block."
                 )
             return future.result()
@@ -69,7 +70,7 @@ class BrokerThread:
         """Run a coroutine on the brokers' loop, and await it from the caller's."""
         with self._lock:
             if self._loop is None:
-                raise not_running()
+                raise not_running(self._name)
             future = asyncio.run_coroutine_threadsafe(make(), self._loop)
         waiter = asyncio.wrap_future(future)
         try:
@@ -77,7 +78,7 @@ class BrokerThread:
         finally:
             waiter.cancel()
         if waiter.cancelled():
-            raise not_running()
+            raise not_running(self._name)
         return waiter.result()
 
     def _run(self) -> None:
@@ -92,5 +93,5 @@ class BrokerThread:
         loop.default_exception_handler(context)
 
 
-def not_running() -> ClientStateError:
-    return ClientStateError("The EmbeddedKafka is not running. Use it inside `with`.")
+def not_running(name: str = "EmbeddedKafka") -> ClientStateError:
+    return ClientStateError(f"The {name} is not running. Use it inside `with`.")

@@ -33,6 +33,15 @@ def free_port():
                 return port
 
 
+def start_reaper():
+    """A shell that kills its new process group, which JVMs join, when its standard input closes.
+
+    That happens at `communicate()`, and however this process ends, even by SIGKILL.
+    """
+    command = ["sh", "-c", "read _; kill -s KILL 0"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0)
+
+
 def quick_properties(count):
     """Broker settings that make tests on `count` nodes quick and repeatable."""
     replicas = min(count, 3)
@@ -105,11 +114,7 @@ class KafkaNodes:
     def __enter__(self):
         with contextlib.ExitStack() as stack:
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kafka-")))
-            # Every JVM joins this shell's new process group, which the shell kills when its
-            # standard input closes. That happens however this process ends, even by SIGKILL.
-            self._reaper = subprocess.Popen(
-                ["sh", "-c", "read _; kill -s KILL 0"], stdin=subprocess.PIPE, process_group=0
-            )
+            self._reaper = start_reaper()
             stack.callback(self._kill_all)
             if not self._kraft:
                 self._start_zookeeper()

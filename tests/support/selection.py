@@ -3,7 +3,7 @@
 import pytest
 
 # Each process that needs one of these starts its own nodes. The longest-running group is first.
-COSTLY_FIXTURES = ("real_cluster", "_manual_node", "_secure_node")
+COSTLY_FIXTURES = ("real_cluster", "_manual_node", "_secure_node", "real_registry")
 
 
 def pytest_addoption(parser):
@@ -26,9 +26,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _kinds(item):
-    """The kind of each of `broker` and `cluster` that this run of a test gets."""
+    """The kind of each of `broker`, `cluster` and `any_registry` that this run of a test gets."""
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    return {name: parameters[name] for name in ("broker", "cluster") if name in parameters}
+    names = (name for name in ("broker", "cluster", "any_registry") if name in parameters)
+    return {name.removeprefix("any_"): parameters[name] for name in names}
 
 
 def _fixtures(item):
