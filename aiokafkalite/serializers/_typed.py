@@ -1,17 +1,31 @@
 """JSON and MessagePack, checked against a Python type as they are read."""
 
 import dataclasses
+import os
+import types
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_origin, overload
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    TypeAlias,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    overload,
+)
 
 import msgspec
 
 from ..errors import ConfigError
 from ._interface import Gives, SerializationContext, check_instance
+from ._json_schema import closed_schema, open_schema
 from ._registered import Registered, SubjectStrategy
 from ._registry import SchemaRegistry
 from ._schema import Schema, SchemaReference
+from ._schema_text import load_schema, parse_schema_text, without_comments
 
 if TYPE_CHECKING:
     # Type checkers have this module built in; `typing` has neither name in Python 3.11.
@@ -23,14 +37,17 @@ if TYPE_CHECKING:
 else:
     T = TypeVar("T")
 
-_DIALECT = "https://json-schema.org/draft/2020-12/schema"
+JsonSchema: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+
+_BYTES = (bytes, bytearray, memoryview)
 
 
 class Json(Registered[T]):
     """JSON for a `type`: a Struct, dataclass or Pydantic model, or anything else msgspec knows.
 
     Reading validates against the type. With a `registry`, the JSON Schema that is registered is
-    made from the type, unless `schema` gives another; its title is the record's name.
+    made from the type, unless `schema` gives another, as text, a `Path` or a dict. Its title is
+    the record's name.
     """
 
     _schema_type = "JSON"
@@ -44,8 +61,10 @@ class Json(Registered[T]):
         registry: SchemaRegistry | None = None,
         subject_strategy: SubjectStrategy = "topic",
         auto_register: bool = True,
-        schema: str | Mapping[str, Any] | None = None,
+        schema: JsonSchema | None = None,
         references: Sequence[SchemaReference] = (),
+        use_latest_version: bool = False,
+        normalize: bool = False,
     ) -> None: ...
     @overload
     def __init__(
@@ -55,8 +74,10 @@ class Json(Registered[T]):
         registry: SchemaRegistry | None = None,
         subject_strategy: SubjectStrategy = "topic",
         auto_register: bool = True,
-        schema: str | Mapping[str, Any] | None = None,
+        schema: JsonSchema | None = None,
         references: Sequence[SchemaReference] = (),
+        use_latest_version: bool = False,
+        normalize: bool = False,
     ) -> None: ...
     def __init__(
         self,
@@ -65,36 +86,51 @@ class Json(Registered[T]):
         registry: SchemaRegistry | None = None,
         subject_strategy: SubjectStrategy = "topic",
         auto_register: bool = True,
-        schema: str | Mapping[str, Any] | None = None,
+        schema: JsonSchema | None = None,
         references: Sequence[SchemaReference] = (),
+        use_latest_version: bool = False,
+        normalize: bool = False,
     ) -> None:
         self._class = _record_class(type)
         self._dump: Callable[[T], bytes]
         self._load: Callable[[bytes], T]
         if adapter := _pydantic_adapter(type):
             self._dump = partial(adapter.dump_json, by_alias=True, round_trip=True)
-            self._load = adapter.validate_json
+            self._load = _validator(adapter).validate_json
         else:
             self._dump = msgspec.json.Encoder().encode
             self._load = _decoder(msgspec.json.Decoder, type)
-        title = self._text = ""
-        if registry is not None:
-            self._text, title = _json_schema(type, adapter, schema)
-        elif schema is not None:
+        self._refused = () if _allows_bytes(type) else _BYTES
+        if registry is None and schema is not None:
             raise ConfigError("schema needs registry=")
-        super().__init__(title, registry, subject_strategy, auto_register, references)
+        self._text, self._open_text, title = "", "", ""
+        if registry is not None:
+            self._text, self._open_text, title = _describe(type, adapter, schema)
+        super().__init__(
+            title,
+            registry,
+            subject_strategy,
+            auto_register,
+            references,
+            use_latest_version=use_latest_version,
+            normalize=normalize,
+        )
 
     def _shortcut(self, method: str) -> Callable[[Any], Any] | None:
         """Spare the clients making a context, which only a registry needs."""
         if self._registry is not None:
             return None
-        if method == "deserialize":
-            return self._load
-        return self._dump if self._class is None else self._encode
+        return self._load if method == "deserialize" else self._encode
 
     def _encode(self, value: T) -> bytes:
-        if self._class is not None:
-            check_instance(value, self._class)
+        if type(value) is not self._class:
+            if isinstance(value, self._refused):
+                raise TypeError(
+                    "Json would write these bytes as a base64 string. Wrap bytes that are already "
+                    "serialized in Raw(...), or use Json(bytes) if base64 is meant"
+                )
+            if self._class is not None:
+                check_instance(value, self._class)
         return self._dump(value)
 
     def _decode(self, data: bytes) -> T:
@@ -102,6 +138,12 @@ class Json(Registered[T]):
 
     async def _describe(self, registry: SchemaRegistry) -> Schema:
         return Schema(self._text, "JSON", self._references)
+
+    def _other_spellings(self) -> Sequence[str]:
+        return [self._open_text] if self._open_text else []
+
+    def _content(self, text: str) -> Any:
+        return parse_schema_text(text)
 
 
 class MsgPack(Gives[T]):
@@ -122,7 +164,7 @@ class MsgPack(Gives[T]):
             encode = msgspec.msgpack.Encoder(enc_hook=to_jsonable_python).encode
             self._dump = lambda value: encode(dump(value))
             # Not strictly, since a UUID or a date, say, comes back as text.
-            validate = partial(adapter.validate_python, strict=False)
+            validate = partial(_validator(adapter).validate_python, strict=False)
             self._load = lambda data: validate(msgspec.msgpack.decode(data))
         else:
             self._dump = msgspec.msgpack.Encoder().encode
@@ -168,26 +210,61 @@ def _decoder(factory: Callable[[Any], Any], kind: object) -> Callable[[bytes], A
     return decode
 
 
-def _json_schema(
-    kind: object, adapter: "TypeAdapter[Any] | None", given: str | Mapping[str, Any] | None
-) -> tuple[str, str]:
-    """Return the schema's text and its title."""
+def _describe(
+    kind: object, adapter: "TypeAdapter[Any] | None", given: JsonSchema | None
+) -> tuple[str, str, str]:
+    """Return the schema's text, that of the open one if it was made here, and its title."""
+    content, text = load_schema(given, "JSON Schema")
+    open_text = ""
     try:
         if given is None:
-            made = adapter.json_schema() if adapter else msgspec.json.schema(kind)
-            given = {"$schema": _DIALECT, **_with_root_inline(made)}
-        text = given if isinstance(given, str) else msgspec.json.encode(dict(given)).decode()
-        return text, msgspec.json.decode(text, type=dict).get("title", "")
-    except (TypeError, msgspec.DecodeError) as error:
+            content = closed_schema(kind, adapter)
+            open_text = _json_text(open_schema(kind, adapter))
+        title = msgspec.convert(content, dict).get("title", "")
+        return without_comments(text) if text else _json_text(content), open_text, title
+    except (TypeError, msgspec.ValidationError) as error:
         raise ConfigError(f"Invalid JSON Schema for {kind!r}: {error}") from error
 
 
-def _with_root_inline(schema: dict[str, Any]) -> dict[str, Any]:
-    """Other clients look for the title at the top, where the generators leave only a `$ref`."""
-    if "$ref" not in schema:
-        return schema
-    definitions, name = dict(schema["$defs"]), schema["$ref"].rpartition("/")[2]
-    root = definitions[name]
-    if msgspec.json.encode(schema["$ref"]) not in msgspec.json.encode(definitions):
-        del definitions[name]
-    return {**root, "$defs": definitions} if definitions else dict(root)
+def _json_text(content: object) -> str:
+    return msgspec.json.encode(content).decode()
+
+
+def _allows_bytes(kind: object) -> bool:
+    if get_origin(kind) in (Annotated, Union, types.UnionType):
+        return any(map(_allows_bytes, get_args(kind)))
+    if inner := getattr(kind, "__supertype__", None) or getattr(kind, "__value__", None):
+        return _allows_bytes(inner)  # It is a NewType or an alias.
+    return isinstance(kind, type) and issubclass(kind, _BYTES)
+
+
+def _validator(adapter: "TypeAdapter[Any]") -> Any:
+    """Return a validator that takes each field by the name that it is written with, too."""
+    from pydantic_core import SchemaValidator
+
+    renamed = []
+
+    def accepting(node: Any, name: object = None) -> Any:
+        if type(node) is list:
+            return list(map(accepting, node))
+        if type(node) is not dict:
+            return node
+        is_field = node.get("type") in ("model-field", "dataclass-field", "typed-dict-field")
+        copy = {key: accepting(value, key) for key, value in node.items()}
+        name = node.get("name", name)
+        written, read = node.get("serialization_alias", name), node.get("validation_alias", name)
+        if is_field and written != read:
+            paths: Any = [[read]] if isinstance(read, str) else read
+            paths = paths if isinstance(paths[0], list) else [paths]
+            copy["validation_alias"] = [[written], *paths]
+            renamed.append(name)
+        return copy
+
+    schema = accepting(adapter.core_schema)
+    if not renamed:
+        return adapter
+    try:
+        # A model's own validator would be used in place of the changed schema.
+        return SchemaValidator(schema, _use_prebuilt=False)
+    except TypeError:
+        return SchemaValidator(schema)  # An older Pydantic has no such argument.

@@ -137,7 +137,6 @@ async def test_wrong_value_registers_nothing(server, registry):
     [
         ([], "needs a schema"),
         (["{"], "schema is not JSON"),
-        (["\ufeff" + json.dumps(CUSTOMER)], "BOM"),
         (["customer.avsc"], "Invalid Avro schema.*customer.avsc"),
         ([CUSTOMER, {"type": "record"}], "Invalid Avro reader_schema"),
     ],

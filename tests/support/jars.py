@@ -27,6 +27,7 @@ _COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:cop
 _DEPENDENCY = (
     "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
 )
+_LOGGER = [("org.slf4j", "slf4j-api", "1.7.36"), ("org.slf4j", "slf4j-simple", "1.7.36")]
 _POM = (
     "<project><modelVersion>4.0.0</modelVersion><groupId>aiokafkalite</groupId>"
     "<artifactId>kafka</artifactId><version>0</version><dependencies>{}</dependencies></project>"
@@ -68,21 +69,23 @@ def cached(name, build):
     return folder
 
 
-def kafka_jars(version=KAFKA_VERSION):
-    """The folder that holds the broker's and the Java client's jars for `version`."""
+def resolved(name, artifacts):
+    """The cache folder `name`, with the jars of `artifacts`, of what they need, and of a logger."""
 
     def resolve(folder):
-        artifacts = [
-            ("org.apache.kafka", "kafka_2.13", version),
-            ("org.slf4j", "slf4j-api", "1.7.36"),
-            ("org.slf4j", "slf4j-simple", "1.7.36"),
-        ]
         pom = folder / "pom.xml"
-        pom.write_text(_POM.format("".join(_DEPENDENCY.format(*each) for each in artifacts)))
+        pom.write_text(
+            _POM.format("".join(_DEPENDENCY.format(*each) for each in artifacts + _LOGGER))
+        )
         options = ["-DincludeScope=runtime", f"-DoutputDirectory={folder}"]
         run_tool("mvn", "-B", "-q", "-f", pom, _COPY_DEPENDENCIES, *options)
 
-    return cached(f"kafka-{version}", resolve)
+    return cached(name, resolve)
+
+
+def kafka_jars(version=KAFKA_VERSION):
+    """The folder that holds the broker's and the Java client's jars for `version`."""
+    return resolved(f"kafka-{version}", [("org.apache.kafka", "kafka_2.13", version)])
 
 
 def classpath(version=KAFKA_VERSION):

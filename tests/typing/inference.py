@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, assert_type
 from uuid import UUID
 
@@ -92,6 +93,13 @@ def consumers(registry: SchemaRegistry) -> None:
     assert_type(Consumer(value_deserializer=Protobuf(Order)), Consumer[bytes, Order])
     assert_type(Consumer(value_deserializer=Thrift(Order)), Consumer[bytes, Order])
     assert_type(Consumer(value_deserializer=Avro("long")), Consumer[bytes, Any])
+    assert_type(Consumer(value_deserializer=Avro(registry=registry)), Consumer[bytes, Any])
+    assert_type(Consumer(value_deserializer=Avro(type=Order)), Consumer[bytes, Order])
+    assert_type(Consumer(value_deserializer=Avro(Path("a"), type=Order)), Consumer[bytes, Order])
+    either = Avro(type=Order | int, registry=registry)
+    assert_type(Consumer(value_deserializer=either), Consumer[bytes, Order | int])
+    untyped: Avro = Avro({"type": "long"}, "double")
+    assert_type(Consumer(value_deserializer=untyped), Consumer[bytes, Any])
     assert_type(
         Consumer(key_deserializer=Async(), value_deserializer=Uuid()), Consumer[Order, UUID]
     )
@@ -120,6 +128,9 @@ async def producers() -> None:
         await producer.send("t", Order(1), key=1)  # refused
         await producer.send_and_wait("t", b"")  # refused
         await producer.send_many("t", [1])  # refused
+    await Producer(value_serializer=Avro("long")).send("t", {"id": 1})
+    await Producer(value_serializer=Avro(type=Order)).send("t", Order(1))
+    await Producer(value_serializer=Avro(type=Order)).send("t", {"id": 1})  # refused
     await Producer().send("t", b"value", key="text")
     await Producer().send("t", Order(1))  # refused
     assert_type(Producer(key_serializer=dump, value_serializer=Plain()), Producer[Order, Order])
