@@ -97,7 +97,11 @@ def exactly_once(session):
     """Kill the exactly-once example 20 times on three nodes, under each transaction protocol."""
     install_project(session)
     session.run(
-        "pytest", "-m", "exhaustive", "tests/producer/test_exactly_once.py", *session.posargs
+        "pytest",
+        "-m",
+        "exhaustive",
+        "tests/producer/transactions/test_exactly_once.py",
+        *session.posargs,
     )
 
 

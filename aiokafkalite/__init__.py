@@ -7,10 +7,10 @@ if TYPE_CHECKING:
     from ._admin.admin import Admin as Admin
     from ._client import Client as Client
     from ._config.files import load_properties as load_properties
-    from ._consumer.commit_handle import CommitHandle as CommitHandle
+    from ._consumer.commit.handle import CommitHandle as CommitHandle
     from ._consumer.consumer import Consumer as Consumer
-    from ._consumer.listener import RebalanceListener as RebalanceListener
-    from ._producer.delivery import Delivery as Delivery
+    from ._consumer.group.listener import RebalanceListener as RebalanceListener
+    from ._producer.buffer.delivery import Delivery as Delivery
     from ._producer.producer import Producer as Producer
     from ._records.loops import compiled as compiled
     from ._records.public import ConsumerRecord as ConsumerRecord
@@ -30,10 +30,10 @@ _HOMES = {
     "Admin": "._admin.admin",
     "Client": "._client",
     "Consumer": "._consumer.consumer",
-    "CommitHandle": "._consumer.commit_handle",
-    "RebalanceListener": "._consumer.listener",
+    "CommitHandle": "._consumer.commit.handle",
+    "RebalanceListener": "._consumer.group.listener",
     "ConsumerRecord": "._records.public",
-    "Delivery": "._producer.delivery",
+    "Delivery": "._producer.buffer.delivery",
     "GroupMetadata": ".types",
     "OffsetAndMetadata": ".types",
     "OffsetAndTimestamp": ".types",

@@ -1,39 +1,47 @@
 """What every client can do, and `Client`, through which several share their connections."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self, Unpack
+from types import TracebackType
+from typing import Any, Generic, Self, TypeVar, Unpack
+from weakref import WeakSet
 
 from ._arguments import check_topic, seconds
 from ._cluster.cluster import Cluster
 from ._cluster.routing import Router
-from ._config.client import ClientSettings, resolve_client
+from ._config.client import ClientSettings, S, resolve_client
 from ._config.security import take_secrets
-from ._lifecycle import Lifecycle, State
 from ._net.connection import Traffic
 from ._protocol.messages.metadata import MetadataRequest
+from ._runtime.lifecycle import STOP_TIMEOUT, Core, Lifecycle, State
 from ._runtime.waiting import NEVER, now
 from .errors import ClientStateError, ConfigError
 from .metrics import NetworkMetrics
 from .types import PartitionInfo, Timeout
 
 
-class BaseClient(Lifecycle):
-    """Runs a network of its own, or borrows that of a `Client`."""
+class ClientCore(Core):
+    """A core, with the router that it opens and closes."""
 
-    _schema: ClassVar[type]
-    _router: Router
-    """There from `_open` on."""
+    router: Router
+
+
+C = TypeVar("C", bound=ClientCore)
+
+
+class BaseClient(Generic[S, C]):
+    """The settings `S` and the lifecycle of a client whose started parts are a `C`."""
+
+    _schema: type[S]
 
     def __init__(self, client: "Client | None", given: Mapping[str, object]) -> None:
-        super().__init__()
         if client is not None and not isinstance(client, Client):
             raise ConfigError(f"client must be an aiokafkalite.Client, not {type(client).__name__}")
         self._shared = client
-        self._settings: Any = resolve_client(
+        self._settings: S = resolve_client(
             self._schema, given, None if client is None else client._settings
         )
         self._secrets = take_secrets(self._settings)
-        self._network: Cluster | None = None
+        self._lifecycle: Lifecycle[C] = Lifecycle(type(self).__name__)
 
     @classmethod
     def from_config(cls, config: Mapping[str, object], /, **overrides: Any) -> Self:
@@ -45,8 +53,35 @@ class BaseClient(Lifecycle):
         from ._config.properties import from_properties  # It loads every role's settings.
 
         shared = overrides.get("client")
-        fixed = shared._settings | shared._secrets if isinstance(shared, Client) else None
+        fixed = {**shared._settings, **shared._secrets} if isinstance(shared, Client) else None
         return cls(**from_properties(cls, cls._schema, config, overrides, fixed))
+
+    async def start(self) -> None:
+        """Connect to the cluster. Calling it again, from any task, does nothing more.
+
+        Raises `KafkaConnectionError` within `bootstrap_timeout_ms` if no broker can be reached.
+        A start that fails or is cancelled leaves nothing open, and may be tried again.
+        """
+        await self._lifecycle.start(lambda: self._make_core(self._make_router()))
+
+    async def stop(self, timeout: Timeout = STOP_TIMEOUT) -> None:
+        """Finish what is under way, for up to `timeout`, then close all tasks and sockets.
+
+        It raises any failure that no other call has raised. Calling it again does nothing more.
+        """
+        await self._lifecycle.stop(seconds(timeout))
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        await self._stop_after(error, STOP_TIMEOUT)
 
     async def partitions_for(
         self, topic: str, timeout: Timeout | None = None
@@ -55,30 +90,56 @@ class BaseClient(Lifecycle):
 
         Raises `UnknownTopicOrPartitionError` if there is no such topic.
         """
-        self._check_running()
-        found = await self._router.metadata.look_up(check_topic(topic), self._deadline(timeout))
+        metadata = self._lifecycle.running().router.metadata
+        found = await metadata.look_up(check_topic(topic), self._deadline(timeout))
         return list(found.partitions)
 
     async def ping(self, timeout: Timeout = 5) -> None:
-        """Make a round trip to a broker, or raise `KafkaTimeoutError` with the obstacle."""
-        self._check_running()
-        await self._router.retry(
+        """Make a round trip to a broker, or raise `KafkaTimeoutError` with the cause."""
+        router = self._lifecycle.running().router
+        await router.retry(
             "pinging the cluster",
             self._deadline(timeout),
-            lambda: self._router.ask_any(MetadataRequest(topics=[])),
+            lambda: router.ask_any(MetadataRequest(topics=[])),
         )
 
     def __repr__(self) -> str:
-        servers = ",".join(self._settings["bootstrap_servers"])
-        return f"<{type(self).__name__} {servers} {self._state.name.lower()}>"
+        servers = ",".join(self._settings["bootstrap_servers"] or ())
+        return f"<{type(self).__name__} {servers} {self._lifecycle.state.name.lower()}>"
+
+    def _make_core(self, router: Router) -> C:
+        """Put together the parts that need the network. Nothing is opened or spawned yet."""
+        raise NotImplementedError
+
+    def _make_router(self) -> Router:
+        shared, settings = self._shared, self._settings
+        if shared is None:
+            cluster = Cluster(settings, self._secrets, self._lifecycle.host)
+        elif shared._lifecycle.state is State.RUNNING:
+            cluster = shared._lifecycle.running().lend(self._lifecycle)
+        else:
+            raise ClientStateError(f"The shared Client {shared._lifecycle.state.value}")
+        return Router(cluster, settings, is_shared=shared is not None)
+
+    async def _stop_after(self, error: BaseException | None, timeout: float) -> None:
+        """Stop at the end of a block, never replacing the `error` that ended it."""
+        try:
+            await self.stop(timeout)
+        except Exception as failure:
+            if error is None:
+                raise
+            if failure is not error:
+                name = type(self).__name__
+                error.add_note(f"While stopping, the {name} also reported: {failure}")
 
     def _deadline(self, timeout: Timeout | None) -> float:
-        default: float = self._settings["default_api_timeout_ms"] / 1000
+        default = self._settings["default_api_timeout_ms"] / 1000
         return now() + (default if timeout is None else seconds(timeout))
 
     def _network_metrics(self) -> NetworkMetrics:
-        pool = None if self._network is None else self._network.pool
-        traffic, connections = (pool.traffic, pool.connections()) if pool else (Traffic(), [])
+        core = self._lifecycle.core
+        traffic = core.router.pool.traffic if core else Traffic()
+        connections = core.router.pool.connections() if core else []
         return NetworkMetrics(
             connections=len(connections),
             requests=traffic.requests,
@@ -90,25 +151,48 @@ class BaseClient(Lifecycle):
             throttle_time_ms=1000 * traffic.throttle_total,
         )
 
-    async def _open(self) -> None:
-        if self._shared is None:
-            network = self._network = Cluster(self._settings, self._secrets, self._host)
-            await network.open()
-        else:
-            network = self._network = self._shared._lend(self)
-        self._router = Router(network, self._settings)
 
-    async def _drain(self, deadline: float) -> None:
-        await self._router.pool.confirm_writes(deadline)
+class SharedCore(ClientCore):
+    """A started `Client`: it lends its cluster to other clients, and stops them before it stops."""
 
-    def _release(self) -> None:
-        if self._shared is not None:
-            self._shared._users.discard(self)
-        elif self._network is not None:
-            self._network.close()
+    def __init__(self, lifecycle: Lifecycle[Core], router: Router) -> None:
+        self.router = router
+        self._lifecycle = lifecycle
+        self._borrowers: WeakSet[Lifecycle[Core]] = WeakSet()
+
+    def lend(self, borrower: Lifecycle[Core]) -> Cluster:
+        self._borrowers.add(borrower)
+        return self.router.cluster
+
+    async def open(self) -> None:
+        await self.router.open()
+
+    async def drain(self, deadline: float) -> None:
+        users = self._users()
+        for user in users:
+            user.request_stop(deadline)
+        for user in users:
+            await user.wait_until_stopped(deadline)
+        await self.router.pool.confirm_writes(deadline)
+
+    def abort(self, error: Exception) -> None:
+        for user in self._users():
+            if user.state is State.RUNNING and self._lifecycle.failure is not None:
+                user.fail(error)
+            user.request_stop(now())
+
+    async def close(self) -> None:
+        for user in self._users():
+            await user.wait_until_stopped(NEVER)  # The lifecycle bounds this wait.
+
+    def release(self) -> None:
+        self.router.close()
+
+    def _users(self) -> list[Lifecycle[Core]]:
+        return [each for each in self._borrowers if each.state not in (State.NEW, State.STOPPED)]
 
 
-class Client(BaseClient):
+class Client(BaseClient[ClientSettings, SharedCore]):
     """One connection pool and metadata cache, for producers and consumers to share.
 
     Pass it to them as `client=`. Start it before them; stopping it stops any that still run.
@@ -118,32 +202,10 @@ class Client(BaseClient):
 
     def __init__(self, **settings: Unpack[ClientSettings]) -> None:
         super().__init__(None, settings)
-        self._users: set[BaseClient] = set()
 
     def metrics(self) -> NetworkMetrics:
         """Return the figures of the shared pool."""
         return self._network_metrics()
 
-    def _lend(self, user: BaseClient) -> Cluster:
-        if self._state is not State.RUNNING or self._network is None:
-            raise ClientStateError(f"The shared Client {self._state.value}")
-        self._users.add(user)
-        return self._network
-
-    async def _drain(self, deadline: float) -> None:
-        users = list(self._users)
-        for user in users:
-            user._request_stop(deadline)
-        for user in users:
-            await user._wait_until_stopped(deadline)
-        await super()._drain(deadline)
-
-    def _abort(self, error: Exception) -> None:
-        for user in list(self._users):
-            if user._state is State.RUNNING and self._failure is not None:
-                user._fail(error)
-            user._request_stop(now())
-
-    async def _close(self) -> None:
-        for user in list(self._users):
-            await user._wait_until_stopped(NEVER)  # The caller bounds this wait.
+    def _make_core(self, router: Router) -> SharedCore:
+        return SharedCore(self._lifecycle, router)

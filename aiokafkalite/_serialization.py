@@ -1,14 +1,9 @@
-"""Gives users' serializers, deserializers and other hooks one calling convention."""
+"""Gives users' serializers and deserializers one calling convention."""
 
-import inspect
-import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from .serializers import SerializationContext
-
-logger = logging.getLogger("aiokafkalite")
 
 Headers: TypeAlias = Sequence[tuple[str, bytes | None]]
 Converter: TypeAlias = Callable[[Any, str, Headers], Any]
@@ -40,33 +35,3 @@ def _context_free(hook: Any, method: str) -> Callable[[Any], Any] | None:
         plain: Callable[[Any], Any] | None = shortcut(hook, method)
         return plain
     return None if hasattr(hook, method) else hook
-
-
-def is_pending(result: object) -> bool:
-    """Tell whether a hook's result must be awaited; cheaper than `inspect.isawaitable`."""
-    return hasattr(result, "__await__")
-
-
-async def call(hook: Callable[..., Any], *args: object) -> Any:
-    """Call a hook that may be a plain or a coroutine function."""
-    result = hook(*args)
-    return await result if inspect.isawaitable(result) else result
-
-
-async def configure_hooks(hooks: Iterable[object], settings: Mapping[str, object]) -> None:
-    for configure in _methods(hooks, "configure"):
-        await call(configure, MappingProxyType(settings))
-
-
-async def close_hooks(hooks: Iterable[object]) -> None:
-    for close in _methods(hooks, "close"):
-        try:
-            await call(close)
-        except Exception:
-            logger.exception("%r failed", close)
-
-
-def _methods(hooks: Iterable[object], name: str) -> list[Callable[..., Any]]:
-    """One object may serve both key and value: it is called once."""
-    distinct = {id(hook): hook for hook in hooks}.values()
-    return [getattr(hook, name) for hook in distinct if callable(getattr(hook, name, None))]

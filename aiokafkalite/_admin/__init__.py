@@ -1,1 +1,5 @@
-"""The admin client: `admin` is its face, `call` its routing, and the rest one subject each."""
+"""The admin client.
+
+`admin` is the public class, and `core` keeps track of its calls. Each runs as a `call.Call`, in
+the module for its subject: `topics`, `configs`, `groups`, `logs` or `acls`.
+"""

@@ -1,16 +1,14 @@
 """The public face of the admin client: each call's contract, and its arguments checked."""
 
-import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from typing import Literal, TypeAlias, Unpack
 
 from .._arguments import check_topic, offset_to_commit, whole_number
 from .._client import BaseClient, Client
+from .._cluster.routing import Router
 from .._config.client import ClientSettings
-from .._net.pool import Lane
-from .._runtime.waiting import Signal
 from ..admin import (
     Acl,
     AclFilter,
@@ -26,13 +24,14 @@ from ..types import OffsetAndMetadata, Timeout, TopicPartition
 from . import acls as access
 from . import arguments, configs, groups, logs, topics
 from .call import Call
+from .core import AdminCore
 
 ConfigValue: TypeAlias = str | int | float | bool | Sequence[str] | None
 Broker: TypeAlias = int | Literal["default"]
 Partitions: TypeAlias = TopicPartition | Iterable[TopicPartition]
 
 
-class Admin(BaseClient):
+class Admin(BaseClient[ClientSettings, AdminCore]):
     """Manages topics, settings, groups and ACLs.
 
     Each call finds its broker, and retries what may pass until its `timeout` (by default
@@ -44,9 +43,6 @@ class Admin(BaseClient):
 
     def __init__(self, *, client: Client | None = None, **settings: Unpack[ClientSettings]) -> None:
         super().__init__(client, settings)
-        self._lane = Lane("admin")
-        self._calls: set[asyncio.Timeout] = set()
-        self._call_ended = Signal()
 
     def metrics(self) -> NetworkMetrics:
         """Return the figures of the connections, which a shared `Client` has in common."""
@@ -284,40 +280,11 @@ class Admin(BaseClient):
         async with self._call(timeout) as call:
             return await access.delete(call, filters) if filters else []
 
-    @contextlib.asynccontextmanager
-    async def _call(self, timeout: Timeout | None) -> AsyncIterator[Call]:
-        """Run a call in a scope that `_abort` can end, even on connections that stay open."""
-        self._check_running()
-        call = Call(self._router, self._lane, self._deadline(timeout))
-        scope = asyncio.timeout(None)
-        try:
-            async with scope:
-                self._calls.add(scope)
-                yield call
-        except TimeoutError:
-            if not scope.expired():
-                raise
-            raise self._stop_cause() from None
-        finally:
-            self._calls.discard(scope)
-            self._call_ended.notify()
+    def _call(self, timeout: Timeout | None) -> AbstractAsyncContextManager[Call]:
+        return self._lifecycle.running().call(self._deadline(timeout))
 
-    async def _open(self) -> None:
-        self._lane = Lane("admin")  # A start that failed has released the one before.
-        await super()._open()
-
-    async def _drain(self, deadline: float) -> None:
-        await self._call_ended.until(lambda: not self._calls, deadline)
-        await super()._drain(deadline)
-
-    def _abort(self, error: Exception) -> None:
-        while self._calls:
-            self._calls.pop().reschedule(0)
-
-    def _release(self) -> None:
-        if self._network is not None:
-            self._network.pool.release(self._lane)
-        super()._release()
+    def _make_core(self, router: Router) -> AdminCore:
+        return AdminCore(self._lifecycle, router)
 
 
 def _group(call: Call, group_id: object) -> groups.Group:

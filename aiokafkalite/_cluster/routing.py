@@ -24,11 +24,22 @@ def is_retriable(error: BaseException) -> bool:
 class Router:
     """One client's way to a cluster that it may share, with its own timeouts."""
 
-    def __init__(self, cluster: Cluster, settings: ClientSettings) -> None:
+    def __init__(self, cluster: Cluster, settings: ClientSettings, *, is_shared: bool) -> None:
+        self.cluster = cluster
         self.pool = cluster.pool
         self.metadata = cluster.metadata
         self.request_timeout = settings["request_timeout_ms"] / 1000
         self._settings = settings
+        self._is_shared = is_shared
+
+    async def open(self) -> None:
+        """Reach the cluster, unless a shared `Client` has done so."""
+        if not self._is_shared:
+            await self.cluster.open()
+
+    def close(self) -> None:
+        if not self._is_shared:
+            self.cluster.close()
 
     def backoff(self) -> Backoff:
         return Backoff(self._settings["retry_backoff_ms"], self._settings["retry_backoff_max_ms"])

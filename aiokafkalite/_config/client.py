@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple, TypeVar, cast
 
 from .._protocol.primitives import MAX_ELEMENTS
 from ..errors import ConfigError
@@ -108,9 +108,14 @@ class ClientSettings(ConnectionSettings, total=False):
     retry_backoff_max_ms: Annotated[int, Setting(1000, "The longest such pause.")]
 
 
-def resolve_client(schema: type, given: Mapping[str, object], shared: ClientSettings | None) -> Any:
+S = TypeVar("S", bound=ClientSettings)
+
+
+def resolve_client(
+    schema: type[S], given: Mapping[str, object], shared: ClientSettings | None
+) -> S:
     """Resolve the settings of any role, on top of those of the `Client` that it shares."""
-    settings = resolve(schema, given)
+    settings: S = resolve(schema, given)
     if shared is None:
         _check_connection(settings)
         return settings
@@ -118,7 +123,8 @@ def resolve_client(schema: type, given: Mapping[str, object], shared: ClientSett
         raise ConfigError(
             f"{', '.join(fixed)} cannot be set beside client=: set it on the shared Client"
         )
-    return settings | {name: value for name, value in shared.items() if name not in given}
+    inherited = {name: value for name, value in shared.items() if name not in given}
+    return cast("S", {**settings, **inherited})
 
 
 def _check_connection(settings: ClientSettings) -> None:

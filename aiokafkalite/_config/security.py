@@ -3,7 +3,7 @@
 import os
 import ssl
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import Annotated, Any, Literal, Protocol, TypeAlias, TypedDict
+from typing import Annotated, Any, Literal, Protocol, TypeAlias, TypedDict, cast
 
 from .._protocol.sasl import check_extensions
 from ..errors import ConfigError
@@ -111,10 +111,11 @@ class Secrets(dict[str, Any]):
         return "Secrets(...)"
 
 
-def take_secrets(settings: dict[str, Any]) -> Secrets:
+def take_secrets(settings: SecuritySettings) -> Secrets:
     """Move the secret settings out of `settings`."""
     names = [name for name, field in fields(SecuritySettings).items() if field.setting.secret]
-    return Secrets({name: settings.pop(name) for name in names})
+    by_name = cast("dict[str, Any]", settings)
+    return Secrets({name: by_name.pop(name) for name in names})
 
 
 def uses_tls(settings: SecuritySettings) -> bool:

@@ -1,15 +1,24 @@
 """Checks of what the consumer's calls are given."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
+from typing import Any, TypeAlias
 
 from .._arguments import check_topic
-from .._arguments import offset_to_commit as offset_to_commit
 from .._arguments import one_partition as one_partition
 from .._arguments import whole_number as whole_number
+from .._records.public import ConsumerRecord
 from ..errors import ArgumentError, ArgumentTypeError
-from ..types import TopicPartition
+from ..types import OffsetAndMetadata, TopicPartition
+
+Partitions: TypeAlias = TopicPartition | Iterable[TopicPartition]
+ToCommit: TypeAlias = (
+    Mapping[TopicPartition, int | OffsetAndMetadata]
+    | ConsumerRecord[Any, Any]
+    | Iterable[ConsumerRecord[Any, Any]]
+    | None
+)
 
 _LISTENER_METHODS = ("on_partitions_assigned", "on_partitions_revoked", "on_partitions_lost")
 

@@ -1,26 +1,35 @@
-"""The public `Consumer`. Its calls for assigning, seeking and committing are in its bases."""
+"""The public `Consumer`: each call's contract, and its arguments checked."""
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import partial
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
 
 from .._arguments import seconds
-from .._client import Client
-from .._config.consumer import ConsumerSettings
-from .._lifecycle import State
+from .._client import BaseClient, Client
+from .._cluster.routing import Router
+from .._config.consumer import ConsumerSettings, reconcile
 from .._records.loops import handover
 from .._records.public import ConsumerRecord
-from .._runtime.waiting import NEVER, now
-from ..errors import ArgumentTypeError, ClientStateError
+from .._runtime.lifecycle import STOP_TIMEOUT, State
+from .._runtime.waiting import now
+from ..errors import ArgumentError, ArgumentTypeError, ClientStateError
+from ..metrics import ConsumerMetrics
 from ..serializers._interface import AnyAsyncDeserializer, AnyDeserializer
-from ..types import Timeout, TopicPartition
+from ..types import GroupMetadata, OffsetAndMetadata, OffsetAndTimestamp, Timeout, TopicPartition
 from . import arguments
-from .committing import Committing
-from .handling import DeadLetterSink, Handling, Ordering
-from .positions import Bound, Record, Target
-from .processing import Processor
-from .reader import Mode
+from .arguments import Partitions, ToCommit
+from .commit.handle import CommitCallback, CommitHandle
+from .core import ConsumerCore
+from .process.handling import DeadLetterSink, Handling
+from .process.processor import Ordering, Processor
+from .read.deserializers import Deserializers
+from .read.reader import Mode
+from .state.assignment import Assignment, Bound
+from .state.partition import PartitionState, Record, Target
+from .state.subscription import Subscription
+from .until_end import UntilEnd
 
 if TYPE_CHECKING:
     # Type checkers have this module built in; `typing` has defaults only from Python 3.13.
@@ -33,13 +42,15 @@ else:
     V = TypeVar("V")
 
 
-class Consumer(Committing, Generic[K, V]):
+class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
     """Reads records from `topics`, or from what `subscribe` or `assign` chooses later.
 
     Settings are keyword arguments: Java's names, with underscores. Without a deserializer, keys
     and values are bytes. One task reads at a time; a read that is cancelled consumes nothing.
     Asking for more records is what tells auto-commit that the earlier ones are finished.
     """
+
+    _schema = ConsumerSettings
 
     # mypy cannot tell whether an async result is the `T` or the `Awaitable[T]` of a union.
     @overload
@@ -86,19 +97,26 @@ class Consumer(Committing, Generic[K, V]):
         value_deserializer: object = None,
         **settings: Unpack[ConsumerSettings],
     ) -> None:
-        super().__init__(client, key_deserializer, value_deserializer, settings)
+        super().__init__(client, settings)
+        reconcile(self._settings, settings)
+        self._deserializers = Deserializers(key_deserializer, value_deserializer, self._settings)
+        # The application may choose partitions and positions before it starts the consumer.
+        self._assignment = Assignment()
+        self._subscription = Subscription(self._assignment)
         if topics:
             self.subscribe(topics)
 
+    # Reading.
+
     def __aiter__(self) -> AsyncIterator[ConsumerRecord[K, V]]:
         """Iterate over records as they come, until `stop()`."""
-        self._check_running(allow_stopping=True)
+        core = self._lifecycle.running(allow_stopping=True)
         if type(self).__anext__ is not Consumer.__anext__:
             return self
-        return handover.Iteration(self._positions.run, None, partial(self._next, None, None))
+        return handover.Iteration(self._assignment.run, None, core.next_record)
 
     async def __anext__(self) -> ConsumerRecord[K, V]:
-        return self._positions.run.take(None) or await self._next(None, None)
+        return self._assignment.run.take(None) or await self._stopped_or_usable().next_record()
 
     async def poll(
         self, timeout: Timeout = 1.0, max_records: int | None = None
@@ -108,17 +126,17 @@ class Consumer(Committing, Generic[K, V]):
         It waits up to `timeout` for the first, and returns an empty list if none comes or the
         consumer is stopped meanwhile. `max_records` defaults to `max_poll_records`.
         """
-        self._check_running()
-        return await self._read(Mode.BATCH, self._limit(max_records), now() + seconds(timeout))
+        core = self._lifecycle.running()
+        return await core.read(Mode.BATCH, self._limit(max_records), now() + seconds(timeout))
 
     async def getone(self, *partitions: TopicPartition) -> ConsumerRecord[K, V]:
         """Wait for the next record, from `partitions` if any are given.
 
         Raises `ClientStateError` if the consumer is stopped meanwhile.
         """
-        self._check_running()
+        core = self._lifecycle.running()
         try:
-            return await (self._next(self._only(partitions), None) if partitions else anext(self))
+            return await (core.next_record(self._only(partitions)) if partitions else anext(self))
         except StopAsyncIteration:
             raise ClientStateError("This Consumer was stopped while getone() waited") from None
 
@@ -126,11 +144,11 @@ class Consumer(Committing, Generic[K, V]):
         self, *partitions: TopicPartition, timeout_ms: float = 0, max_records: int | None = None
     ) -> dict[TopicPartition, list[ConsumerRecord[K, V]]]:
         """Like `poll`, but grouped by partition, and from `partitions` if any are given."""
-        self._check_running()
+        core = self._lifecycle.running()
         deadline = now() + arguments.timeout_in_milliseconds(timeout_ms)
         bound = self._only(partitions) if partitions else None
         grouped: dict[tuple[str, int], list[Record]] = {}
-        for record in await self._read(Mode.BATCH, self._limit(max_records), deadline, bound):
+        for record in await core.read(Mode.BATCH, self._limit(max_records), deadline, bound):
             grouped.setdefault((record.topic, record.partition), []).append(record)
         return {TopicPartition(*place): records for place, records in grouped.items()}
 
@@ -139,10 +157,10 @@ class Consumer(Committing, Generic[K, V]):
 
         In a group, it ends once the partitions that this member then owns are read.
         """
-        self._check_running()
-        self._check_has_source()
-        until_end = _UntilEnd(self)
-        return handover.Iteration(self._positions.run, until_end.bound, until_end.read)
+        timeout = self._settings["default_api_timeout_ms"] / 1000
+        until_end = UntilEnd(self._lifecycle, self._assignment, self._subscription, timeout)
+        self._subscription.check_has_source()
+        return handover.Iteration(self._assignment.run, until_end.bound, until_end.read)
 
     async def process(
         self,
@@ -169,8 +187,8 @@ class Consumer(Committing, Generic[K, V]):
 
         Before a partition is given up, its handlers get `drain_timeout` and are then cancelled.
         """
-        self._check_running()
-        self._check_has_source()
+        core = self._lifecycle.running()
+        self._subscription.check_has_source()
         if not callable(handler):
             raise ArgumentTypeError("handler must be an async function that takes a record")
         handling = Handling(
@@ -178,12 +196,12 @@ class Consumer(Committing, Generic[K, V]):
             retries,
             dead_letter_topic,
             producer,
-            self._decoder,
+            self._deserializers,
             self._settings,
         )
         processor = Processor(
-            self._reader,
-            self._positions,
+            core.reader,
+            self._assignment,
             handling,
             self._settings["fetch_buffer_bytes"],
             concurrency=concurrency,
@@ -191,15 +209,257 @@ class Consumer(Committing, Generic[K, V]):
             max_ahead=max_ahead,
             drain_timeout=seconds(drain_timeout),
         )
-        self._reader.claim()
-        self._processor, self._ownership.drain = processor, processor.drain
-        try:
-            await processor.run()
-        finally:
-            self._processor = self._ownership.drain = None
-            self._reader.is_taken = False
-        if self._failure is not None:
-            self._check_running()
+        await core.process(processor)
+
+    # Choosing partitions.
+
+    def subscribe(
+        self,
+        topics: str | Iterable[str] = (),
+        pattern: str | re.Pattern[str] | None = None,
+        listener: object = None,
+    ) -> None:
+        """Read `topics`, or every topic whose whole name matches `pattern`, instead of any before.
+
+        With a `group_id` the group shares the partitions out; without, this consumer reads them
+        all. `listener` is a `RebalanceListener`, or has some of its methods.
+        """
+        self._check_not_stopped()
+        names = arguments.topic_names(topics)
+        if bool(names) == (pattern is not None):
+            raise ArgumentError("subscribe() takes either topics or a pattern")
+        compiled = None if pattern is None else arguments.topic_pattern(pattern)
+        arguments.check_listener(listener)
+        if self._assignment.manual:
+            raise ClientStateError("This consumer uses assign(); call unsubscribe() first")
+        self._subscription.replace(names, compiled, listener)
+
+    def assign(self, partitions: Iterable[TopicPartition]) -> None:
+        """Read exactly these partitions, outside any group's rebalancing.
+
+        Those that were assigned already keep their positions. With a `group_id`, new ones start
+        at its committed offsets, and commits go to it.
+        """
+        self._check_not_stopped()
+        wanted = set(arguments.some_partitions(partitions))
+        if self._subscription.is_active:
+            raise ClientStateError("This consumer is subscribed; call unsubscribe() first")
+        if (core := self._lifecycle.core) is not None:
+            core.before_assign(wanted)
+        self._assignment.assign(wanted)
+
+    def unsubscribe(self) -> None:
+        """Give up the subscription or the assigned partitions. A member leaves its group."""
+        self._check_not_stopped()
+        if self._subscription.is_active:
+            self._subscription.clear()
+        else:
+            self.assign(())
+
+    def subscription(self) -> set[str]:
+        """Return the subscribed topics; for a pattern, those known to match."""
+        return set(self._subscription.topics)
+
+    def assignment(self) -> set[TopicPartition]:
+        """Return the partitions that this consumer owns now."""
+        return {state.partition for state in self._assigned()}
+
+    async def wait_for_assignment(self, timeout: Timeout | None = None) -> set[TopicPartition]:
+        """Wait until this consumer owns a partition, and return all that it owns.
+
+        Raises `KafkaTimeoutError` after `timeout`, by default `default_api_timeout_ms`.
+        """
+        core = self._lifecycle.running()
+        self._subscription.check_has_source()
+        await core.lookups.wait_for_partitions(self._deadline(timeout))
+        return self.assignment()
+
+    def pause(self, *partitions: TopicPartition) -> None:
+        """Hand over nothing from `partitions` until `resume`, or until they are revoked."""
+        self._set_paused(partitions, is_paused=True)
+
+    def resume(self, *partitions: TopicPartition) -> None:
+        """Undo `pause`."""
+        self._set_paused(partitions, is_paused=False)
+
+    def paused(self) -> set[TopicPartition]:
+        """Return the partitions that are paused."""
+        return {state.partition for state in self._assigned() if state.is_paused}
+
+    # Positions and offsets.
+
+    def seek(self, partition: TopicPartition, offset: int) -> None:
+        """Make the record at `offset` the next one from `partition`, which must be assigned."""
+        self._check_not_stopped()
+        state = self._assignment[arguments.one_partition(partition)]
+        self._assignment.seek(state, arguments.whole_number(offset, "offset"))
+
+    async def seek_to_beginning(
+        self, partitions: Partitions | None = None, *, timeout: Timeout | None = None
+    ) -> None:
+        """Go to the oldest record of one partition, of several, or with None of all assigned.
+
+        None first waits for an assignment. The new positions are known when this returns; the
+        same holds for the other `seek_to` calls.
+        """
+        await self._seek_to(Target.EARLIEST, partitions, timeout)
+
+    async def seek_to_end(
+        self, partitions: Partitions | None = None, *, timeout: Timeout | None = None
+    ) -> None:
+        """Go past the last record, so that only those written from now on are read."""
+        await self._seek_to(Target.LATEST, partitions, timeout)
+
+    async def seek_to_committed(
+        self, partitions: Partitions | None = None, *, timeout: Timeout | None = None
+    ) -> None:
+        """Go to the group's committed offsets or, without one, where `auto_offset_reset` says."""
+        if self._settings["group_id"] is None:
+            raise ClientStateError("seek_to_committed() needs a consumer with a group_id")
+        await self._seek_to(Target.COMMITTED, partitions, timeout)
+
+    async def seek_to_timestamp(
+        self,
+        when: datetime | int,
+        partitions: Partitions | None = None,
+        *,
+        timeout: Timeout | None = None,
+    ) -> None:
+        """Go to the first record at or after `when`, or to the end if there is none.
+
+        `when` is a datetime (a naive one is local time), or milliseconds since the epoch.
+        """
+        await self._seek_to(arguments.milliseconds(when), partitions, timeout)
+
+    async def position(self, partition: TopicPartition, timeout: Timeout | None = None) -> int:
+        """Return the offset from which `partition` will be read next."""
+        lookups = self._usable().lookups
+        return await lookups.position(arguments.one_partition(partition), self._deadline(timeout))
+
+    def highwater(self, partition: TopicPartition) -> int | None:
+        """Return the end of an assigned partition as of the latest fetch; None before the first."""
+        return self._assignment[arguments.one_partition(partition)].high_watermark
+
+    async def beginning_offsets(
+        self, partitions: Partitions, timeout: Timeout | None = None
+    ) -> dict[TopicPartition, int]:
+        """Return the oldest offset of each partition, assigned or not."""
+        return await self._edges(partitions, Target.EARLIEST, self._deadline(timeout))
+
+    async def end_offsets(
+        self, partitions: Partitions, timeout: Timeout | None = None
+    ) -> dict[TopicPartition, int]:
+        """Return the offset after the last record that `isolation_level` lets us read."""
+        return await self._edges(partitions, Target.LATEST, self._deadline(timeout))
+
+    async def offsets_for_times(
+        self, timestamps: Mapping[TopicPartition, int | datetime], timeout: Timeout | None = None
+    ) -> dict[TopicPartition, OffsetAndTimestamp | None]:
+        """Return each partition's first record at or after its time, or None if there is none."""
+        if not isinstance(timestamps, Mapping):
+            raise ArgumentTypeError("timestamps must map each TopicPartition to a time")
+        times = {
+            arguments.one_partition(tp): arguments.milliseconds(t) for tp, t in timestamps.items()
+        }
+        found = await self._usable().lookups.offsets(times, self._deadline(timeout))
+        return {tp: result if result.offset >= 0 else None for tp, result in found.items()}
+
+    async def lag(self, timeout: Timeout | None = None) -> dict[TopicPartition, int]:
+        """Return how far each assigned partition's position is behind its end, asking brokers."""
+        return await self._usable().lookups.lag(self._deadline(timeout))
+
+    # Committing.
+
+    async def commit_sync(self, offsets: ToCommit = None, timeout: Timeout | None = None) -> None:
+        """Commit, after all earlier commits and their callbacks, retrying until `timeout`.
+
+        `offsets` maps partitions to the next offset to read, or is one or more records, meaning
+        what follows them. None covers all that was handed over; in a listener or under `process`,
+        all that is finished. Raises `CommitFailedError` for partitions that are no longer this
+        consumer's, having committed the rest.
+        """
+        deadline = self._deadline(timeout)
+        await self._commit(offsets, deadline, None)._wait(deadline)
+
+    async def commit(self, offsets: ToCommit = None, timeout: Timeout | None = None) -> None:
+        """Another name for `commit_sync`."""
+        await self.commit_sync(offsets, timeout)
+
+    def commit_async(
+        self, offsets: ToCommit = None, callback: CommitCallback | None = None
+    ) -> CommitHandle:
+        """Begin the commit that `commit_sync` would make, and return an awaitable handle.
+
+        Commits take effect, and `callback(offsets, error)` runs, in the order of the calls. One
+        that has to wait is merged into the next, and shares its outcome. A failure that has no
+        callback and is not being awaited is logged.
+        """
+        if callback is not None and not callable(callback):
+            raise ArgumentTypeError(f"callback must be callable, not {type(callback).__name__}")
+        return self._commit(offsets, self._deadline(None), callback)
+
+    async def committed(
+        self, partition: TopicPartition, timeout: Timeout | None = None
+    ) -> int | None:
+        """Return the group's committed offset for any partition, or None if it has none."""
+        partition = arguments.one_partition(partition)
+        found = (await self.committed_offsets([partition], timeout)).get(partition)
+        return None if found is None else found.offset
+
+    async def committed_offsets(
+        self, partitions: Iterable[TopicPartition] | None = None, timeout: Timeout | None = None
+    ) -> dict[TopicPartition, OffsetAndMetadata]:
+        """Return the committed offsets, with their metadata, of `partitions` or of all assigned.
+
+        Partitions without one are left out.
+        """
+        committer = self._usable_with_group().committer
+        wanted = self.assignment() if partitions is None else arguments.some_partitions(partitions)
+        return await committer.committed(wanted, self._deadline(timeout)) if wanted else {}
+
+    def group_metadata(self) -> GroupMetadata:
+        """Return what `Producer.send_offsets_to_transaction` needs to fence a stale member."""
+        return self._usable_with_group().group_metadata()
+
+    # Stopping and figures.
+
+    async def stop(self, timeout: Timeout = STOP_TIMEOUT) -> None:
+        """End reading, settle commits, leave the group and close, within `timeout`.
+
+        Auto-commit leaves out the records that were handed over last: call `commit()` first if
+        they are done. From a listener, commit callback or handler, which stopping waits for, it
+        begins to stop and returns. Calling it again does nothing more.
+        """
+        core = self._lifecycle.core
+        if core is not None and (core.is_in_hook() or core.poll_state.is_in_handler()):
+            self._lifecycle.request_stop(self._deadline(timeout))
+        else:
+            await super().stop(timeout)
+
+    def metrics(self) -> ConsumerMetrics:
+        """Return the totals since `start()`, and the present levels."""
+        assignment, core = self._assignment, self._lifecycle.core
+        is_committed = self._settings["isolation_level"] == "read_committed"
+        lag = {}
+        for partition, state in assignment.states.items():
+            end = state.last_stable_offset if is_committed else state.high_watermark
+            if end is not None and state.target is None:
+                lag[partition] = max(0, end - state.offset)
+        return ConsumerMetrics(
+            records_consumed=assignment.handed_count - len(assignment.run.records),
+            records_skipped=self._deserializers.skipped,
+            bytes_fetched=core.fetcher.responses.bytes_fetched if core else 0,
+            errors=core.reader.errors if core else 0,
+            retries=core.fetcher.responses.retries if core else 0,
+            commits=core.committer.commits if core else 0,
+            commits_failed=core.committer.failures if core else 0,
+            rebalances=core.rebalancer.rebalances if core else 0,
+            assigned_partitions=len(assignment.states),
+            lag=lag,
+            buffer_used_bytes=core.fetcher.budget.used if core else 0,
+            buffer_total_bytes=self._settings["fetch_buffer_bytes"],
+            network=self._network_metrics(),
+        )
 
     def _wrapped(
         self, handler: Callable[[Any], Awaitable[object]]
@@ -216,72 +476,58 @@ class Consumer(Committing, Generic[K, V]):
         chosen = {state.partition for state in self._states(partitions)}
         return lambda state: math.inf if state.partition in chosen else -math.inf
 
-    async def _next(self, bound: Bound | None, is_done: Callable[[], bool] | None) -> Record:
-        # An iteration that was under way when the consumer stopped ends normally.
-        if self._state is not State.STOPPED:
-            self._check_running(allow_stopping=True)
-        for record in await self._read(Mode.ONE, 1, NEVER, bound, is_done):
-            return record
-        raise StopAsyncIteration
+    def _states(self, partitions: object) -> list[PartitionState]:
+        return [self._assignment[tp] for tp in arguments.some_partitions(partitions)]
 
-    async def _read(
-        self,
-        mode: Mode,
-        limit: int,
-        deadline: float,
-        bound: Bound | None = None,
-        is_done: Callable[[], bool] | None = None,
-    ) -> list[Record]:
-        reader = self._reader
-        self._check_has_source()
-        reader.claim()
-        try:
-            records = await reader.read(mode, limit, deadline, bound, is_done)
-        finally:
-            reader.is_taken = False
-        if not records and self._failure is not None:
-            self._check_running()
-        return records
+    def _assigned(self) -> list[PartitionState]:
+        core = self._lifecycle.core
+        return self._assignment.visible(is_in_hook=core is not None and core.is_in_hook())
 
+    def _set_paused(self, partitions: Iterable[TopicPartition], *, is_paused: bool) -> None:
+        self._check_not_stopped()
+        for state in self._states(partitions):
+            state.set_paused(is_paused)
+        self._assignment.notify()
 
-class _UntilEnd:
-    def __init__(self, consumer: Consumer[Any, Any]) -> None:
-        self._consumer = consumer
-        self._ends: dict[TopicPartition, int] = {}
-        self._has_begun = False
-        self.bound: Bound = lambda state: self._ends.get(state.partition, 0)
+    async def _seek_to(self, target: int, partitions: object, timeout: Timeout | None) -> None:
+        lookups = self._usable().lookups
+        chosen = None if partitions is None else arguments.some_partitions(partitions)
+        await lookups.seek_to(target, chosen, self._deadline(timeout))
 
-    async def read(self) -> Record:
-        consumer = self._consumer
-        if not self._has_begun:
-            try:
-                await self._begin()
-            except ClientStateError:
-                if consumer._state is State.RUNNING or consumer._failure is not None:
-                    raise
-                raise StopAsyncIteration from None
-        return await consumer._next(self.bound, self._is_done)
+    async def _edges(
+        self, partitions: Partitions, edge: Target, deadline: float
+    ) -> dict[TopicPartition, int]:
+        chosen = arguments.some_partitions(partitions)
+        return await self._usable().lookups.edges(chosen, edge, deadline)
 
-    async def _begin(self) -> None:
-        consumer = self._consumer
-        deadline = consumer._deadline(None)
-        await consumer._wait_for_partitions(deadline)
-        # In a group, any partition of the subscription may yet become ours.
-        topics = consumer._router.metadata.snapshot.topics
-        partitions = consumer.assignment() | {
-            TopicPartition(name, index)
-            for name in consumer.subscription() & topics.keys()
-            for index in range(len(topics[name].partitions))
-        }
-        self._ends = await consumer._edges(partitions, Target.LATEST, deadline)
-        self._has_begun = True
+    def _commit(
+        self, offsets: ToCommit, deadline: float, callback: CommitCallback | None
+    ) -> CommitHandle:
+        core = self._usable_with_group()
+        return core.committer.commit(offsets, deadline, callback, core.is_in_hook())
 
-    def _is_done(self) -> bool:
-        consumer = self._consumer
-        if consumer._subscription.is_active and not consumer._ownership.is_settled:
-            return False
-        return all(
-            state.partition not in self._ends
-            or (state.target is None and state.offset >= self._ends[state.partition])
-            for state in consumer._assigned()
-        )
+    def _usable(self) -> ConsumerCore:
+        """Listeners still seek and commit while the consumer stops, even after a failure."""
+        core = self._lifecycle.core
+        if core is not None and self._lifecycle.state is State.STOPPING and core.is_in_hook():
+            return core
+        return self._lifecycle.running(allow_stopping=True)
+
+    def _usable_with_group(self) -> ConsumerCore:
+        core = self._usable()
+        if self._settings["group_id"] is None:
+            raise ClientStateError("Committed offsets belong to a group: set group_id")
+        return core
+
+    def _stopped_or_usable(self) -> ConsumerCore:
+        """An iteration that was under way when the consumer stopped ends normally."""
+        core = self._lifecycle.core
+        return core if core and self._lifecycle.state is State.STOPPED else self._usable()
+
+    def _check_not_stopped(self) -> None:
+        if self._lifecycle.state not in (State.NEW, State.STARTING):
+            self._usable()
+
+    def _make_core(self, router: Router) -> ConsumerCore:
+        parts = self._assignment, self._subscription, self._deserializers
+        return ConsumerCore(self._lifecycle, router, *parts, self._settings)

@@ -2,25 +2,25 @@
 
 import asyncio
 from collections.abc import Awaitable
-from typing import Any
+from typing import Any, NoReturn
 
 from .._config.schema import callable_or_method
+from .._runtime.hooks import is_pending
 from .._runtime.waiting import now
-from .._serialization import converter
+from .._serialization import Headers, converter
 from ..errors import ConfigError, SchemaRegistryError, SerializationError
 from ..partitioners import DefaultPartitioner, Partitioner
-from .callbacks import TURN_SECONDS
-from .queues import Topic
-from .record import Headers, invalid_partition, plain_bytes, plain_int
+from .arguments import invalid_partition, plain_bytes, plain_int
+from .buffer.callbacks import SLICE_SECONDS
+from .buffer.queues import Topic
 
 
-class Serializing:
+class FieldSerializer:
     """Turns keys, or values, into bytes."""
 
     def __init__(self, hook: object, *, is_key: bool) -> None:
         self._role = "key" if is_key else "value"
-        self._advice = f"; encode it, or set {self._role}_serializer"
-        self._subject = f"The {self._role}"
+        self._wording = f"The {self._role}", f"; encode it, or set {self._role}_serializer"
         if hook is not None:
             try:
                 callable_or_method("serialize")(hook)
@@ -28,54 +28,57 @@ class Serializing:
                 raise ConfigError(f"Invalid setting {self._role}_serializer: {error}") from None
         self._convert = converter(hook, "serialize", is_key=is_key)
 
-    def plain(self, item: object) -> bytes | None:
-        return plain_bytes(item, self._subject, self._advice)
-
     def begin(self, item: object, topic: str, headers: Headers) -> Any:
         """Return bytes or None, or else something to pass to `finish`."""
         if item is None or self._convert is None:
-            return self.plain(item)
+            return item if type(item) is bytes else plain_bytes(item, *self._wording)
         try:
             result = self._convert(item, topic, headers)
-            if type(result) is bytes or hasattr(result, "__await__"):
+            if type(result) is bytes or is_pending(result):
                 return result
             return plain_bytes(result, "Its result")
-        except SchemaRegistryError:
-            raise  # No fault of the record's: the caller may want to send it again.
         except Exception as error:
-            raise self._failed(topic, error) from error
+            self._raise(topic, error)
 
     async def finish(self, pending: Awaitable[object], topic: str) -> bytes | None:
         try:
             return plain_bytes(await pending, "Its result")
-        except SchemaRegistryError:
-            raise
         except Exception as error:
-            raise self._failed(topic, error) from error
+            self._raise(topic, error)
 
     async def all(self, items: list[object], topic: str) -> list[bytes | None]:
         results: list[bytes | None] = []
-        turn_end = now() + TURN_SECONDS
+        slice_end = now() + SLICE_SECONDS
         for item in items:
             result = self.begin(item, topic, ())
             if result is not None and type(result) is not bytes:
                 result = await self.finish(result, topic)
             results.append(result)
-            if now() > turn_end:
+            if now() > slice_end:
                 await asyncio.sleep(0)
-                turn_end = now() + TURN_SECONDS
+                slice_end = now() + SLICE_SECONDS
         return results
 
-    def _failed(self, topic: str, error: Exception) -> SerializationError:
-        return SerializationError(
+    def _raise(self, topic: str, error: Exception) -> NoReturn:
+        if isinstance(error, SchemaRegistryError):
+            raise error  # No fault of the record's: the caller may want to send it again.
+        raise SerializationError(
             f"{self._role}_serializer failed for topic {topic!r}: {type(error).__name__}: {error}"
-        )
+        ) from error
 
 
-def custom_partitioner(partitioner: Partitioner | None) -> Partitioner | None:
-    """Return None for a partitioner that does what the packer does by itself."""
-    is_built_in = type(partitioner) is DefaultPartitioner and partitioner.keyless == "sticky"
-    return None if is_built_in else partitioner
+class Hooks:
+    def __init__(self, keys: object, values: object, partitioner: Partitioner | None) -> None:
+        self.given = keys, values, partitioner
+        self.keys = FieldSerializer(keys, is_key=True)
+        self.values = FieldSerializer(values, is_key=False)
+        is_built_in = type(partitioner) is DefaultPartitioner and partitioner.keyless == "sticky"
+        self.partitioner = None if is_built_in else partitioner
+        """None for one that does what the packer does by itself."""
+        self.has_any = any(hook is not None for hook in (keys, values, self.partitioner))
+
+
+NO_HOOKS = Hooks(None, None, None)
 
 
 def choose_partition(

@@ -10,10 +10,10 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from .._arguments import seconds
 from .._client import Client
 from .._consumer.consumer import Consumer
-from .._consumer.handling import Ordering
-from .._lifecycle import STOP_TIMEOUT
+from .._consumer.process.processor import Ordering
 from .._producer.producer import K, Producer, V
 from .._records.public import ConsumerRecord
+from .._runtime.lifecycle import STOP_TIMEOUT
 from ..errors import ClientStateError, KafkaError
 from ..types import Timeout
 

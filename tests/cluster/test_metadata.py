@@ -22,7 +22,7 @@ async def topic(broker):
 @pytest.fixture
 async def metadata(proxy, topic):
     async with Client(bootstrap_servers=proxy.bootstrap_servers, retry_backoff_ms=1) as client:
-        cache = client._network.metadata
+        cache = client._lifecycle.core.router.metadata
         with cache.watching([topic]):
             await cache.refresh(now() + 30)
             yield cache
@@ -143,7 +143,7 @@ async def test_brokers_that_answer_but_do_not_help_give_way_to_the_seed(embedded
             reply.error_code = 129 if cause == "ordered" else -1
 
         fault = kafka.rewrite("Metadata", refuse, times=None, where=lambda each: each.node != 1)
-        await client._network.metadata.refresh(now() + 20)
+        await client._lifecycle.core.router.metadata.refresh(now() + 20)
         assert fault.hits
         assert kafka.requests("Metadata")[-1].node == 1
 

@@ -174,7 +174,7 @@ async def test_what_was_fetched_is_read_before_retention_resets_the_position(emb
         await eventually(lambda: warnings(caplog, "Offset 3 of t-0 is not in the log"))
 
 
-async def test_look_ups_are_retried_and_name_their_obstacle_at_the_timeout(embedded):
+async def test_look_ups_are_retried_and_name_their_cause_at_the_timeout(embedded):
     await write(embedded, "t", 2)
     fault = embedded.fail("ListOffsets", "OFFSET_NOT_AVAILABLE", times=None)
     async with consumer_for(embedded, default_api_timeout_ms=100) as consumer:

@@ -70,8 +70,8 @@ def long_poll(topic, wait_ms):
 
 
 def connections(client):
-    return client._network.pool.connections()
+    return client._lifecycle.core.router.pool.connections()
 
 
 def snapshot(client):
-    return client._network.metadata.snapshot
+    return client._lifecycle.core.router.metadata.snapshot

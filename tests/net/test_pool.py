@@ -162,7 +162,10 @@ async def test_a_long_outage_is_waited_out_quietly(broker, proxy, monkeypatch, c
 
 async def test_a_search_ends_although_others_keep_dialling(embedded_cluster):
     async with Client(bootstrap_servers=embedded_cluster.bootstrap_servers) as client:
-        pool, nodes = client._network.pool, client._network.metadata.candidates()
+        pool, nodes = (
+            client._lifecycle.core.router.pool,
+            client._lifecycle.core.router.metadata.candidates(),
+        )
         for node in nodes:
             await embedded_cluster.kill(node.id)
         await eventually(lambda: not connections(client))
@@ -199,7 +202,10 @@ async def test_a_connection_that_is_swallowed_is_replaced(broker, proxy):
 
 async def open_lanes(client, count):
     """Open `count` connections to each broker."""
-    pool, nodes = client._network.pool, client._network.metadata.candidates()
+    pool, nodes = (
+        client._lifecycle.core.router.pool,
+        client._lifecycle.core.router.metadata.candidates(),
+    )
     return [await pool.connect(node, Lane("test")) for node in nodes for _ in range(count)]
 
 

@@ -34,7 +34,7 @@ class Bench:
         self.route.open.extend(self.batches)
         self.route.sticky, self.route.sticky_bytes = partitions - 1, 100
         self.packer = pack.Packer(pack.Handle, {"t": self.route}, free_bytes)
-        self.packer.begin_turn(HOUR, 1000)
+        self.packer.begin_slice(HOUR, 1000)
 
     def append(
         self,
@@ -128,16 +128,16 @@ def test_callbacks_are_kept_and_charged(pack):
     assert bench.append(callback=print) is None
 
 
-def test_a_turn_ends_by_count_by_time_or_on_demand(pack):
+def test_a_slice_ends_by_count_by_time_or_on_demand(pack):
     bench = Bench(pack)
-    bench.packer.begin_turn(HOUR, 2)
+    bench.packer.begin_slice(HOUR, 2)
     assert [bool(bench.append()) for _ in range(3)] == [True, True, False]
-    bench.packer.begin_turn(0, 2)
-    assert (bench.packer.has_turn(), bench.append()) == (False, None)
-    bench.packer.begin_turn(HOUR, 2)
-    assert bench.packer.has_turn()
-    bench.packer.end_turn()
-    assert (bench.packer.has_turn(), bench.append()) == (False, None)
+    bench.packer.begin_slice(0, 2)
+    assert (bench.packer.has_slice(), bench.append()) == (False, None)
+    bench.packer.begin_slice(HOUR, 2)
+    assert bench.packer.has_slice()
+    bench.packer.end_slice()
+    assert (bench.packer.has_slice(), bench.append()) == (False, None)
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ async def test_a_start_cancelled_at_any_point_leaves_nothing_and_may_be_repeated
 async def test_a_start_cancelled_as_it_succeeds_is_undone(make):
     client = make()
     starting = asyncio.create_task(client.start())
-    stop_listening = client._state_changed.listen(starting.cancel)
+    stop_listening = client._lifecycle.changed.listen(starting.cancel)
     await asyncio.wait([starting])
     stop_listening()
     assert starting.cancelled()
@@ -170,7 +170,7 @@ async def test_a_background_failure_fails_calls_but_neither_cancels_nor_wraps(ma
 
     async def use(client):
         async with client:
-            client._host.spawn(fail)
+            client._lifecycle.host.spawn(fail)
             await eventually(is_alone)
             with pytest.raises(ZeroDivisionError):
                 await client.ping()
@@ -182,7 +182,7 @@ async def test_a_background_failure_fails_calls_but_neither_cancels_nor_wraps(ma
 
 async def test_a_failure_that_no_call_saw_is_raised_by_stop(make):
     client = await make().__aenter__()
-    client._host.spawn(lambda: 1 / 0)
+    client._lifecycle.host.spawn(lambda: 1 / 0)
     await eventually(is_alone)
     with pytest.raises(ZeroDivisionError):
         await client.stop()

@@ -11,7 +11,7 @@ from google.protobuf import (
 from thrift.protocol.TBase import TBase, TFrozenBase
 from thrift.Thrift import TType
 
-from aiokafkalite._serialization import call
+from aiokafkalite._runtime.hooks import call
 from aiokafkalite.serializers import SerializationContext
 
 VALUE = SerializationContext("orders")

@@ -6,16 +6,23 @@ from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from cpython.time cimport monotonic
 
+import time
 from collections.abc import Coroutine
+
+from . import require
 
 cdef extern from *:
     """
     #define set_am_send(kind, function) ((kind)->tp_as_async->am_send = (sendfunc)(function))
+    #define has_async_slots(kind) ((kind)->tp_as_async != NULL)
+    #define get_am_send(kind) PyType_GetSlot((kind), Py_am_send)
     """
     ctypedef enum PySendResult:
         PYGEN_RETURN
     PySendResult PyIter_Send(object iterator, object value, PyObject** result)
     void set_am_send(PyTypeObject* kind, void* function)
+    bint has_async_slots(PyTypeObject* kind)
+    void* get_am_send(PyTypeObject* kind)
 
 
 cdef class Place:
@@ -124,5 +131,19 @@ cdef int send_to_step(Step step, object value, PyObject** result) except -1:
     return PYGEN_RETURN
 
 
+cdef bint shares_the_clock() except -1:
+    """`Run.begin` is given a time that was read in Python. Rounding may differ a little."""
+    cdef double before = time.monotonic()
+    cdef double ours = monotonic()
+    return before - 0.001 <= ours <= time.monotonic() + 0.001
+
+
+require(shares_the_clock(), "C and Python read the same monotonic clock")
+require(has_async_slots(<PyTypeObject*>Step), "an awaitable type has a table of async slots")
 set_am_send(<PyTypeObject*>Step, <void*>send_to_step)
+require(
+    get_am_send(<PyTypeObject*>Step) == <void*>send_to_step
+    and get_am_send(<PyTypeObject*>Iteration) != <void*>send_to_step,
+    "a type's am_send slot can be set, and is its own",
+)
 Coroutine.register(Step)

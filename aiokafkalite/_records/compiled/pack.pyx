@@ -14,6 +14,8 @@ from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from . import require
+
 cdef extern from *:
     """
     #define new_instance(kind, arguments) ((kind)->tp_new((kind), (arguments), NULL))
@@ -204,7 +206,7 @@ cdef class Packer:
     cdef type _handle_type
     cdef dict _routes
     cdef Handle _spare
-    cdef int64_t _turn_end, _turn_records
+    cdef int64_t _slice_end, _slice_records
     cdef public int64_t free_bytes
 
     def __cinit__(self, type handle_type not None, dict routes not None, int64_t free_bytes):
@@ -214,16 +216,16 @@ cdef class Packer:
         self._routes = routes
         self.free_bytes = free_bytes
 
-    def begin_turn(self, int64_t nanoseconds, int64_t records):
-        self._turn_end = time_ns() + nanoseconds
-        self._turn_records = records
+    def begin_slice(self, int64_t nanoseconds, int64_t records):
+        self._slice_end = time_ns() + nanoseconds
+        self._slice_records = records
 
-    def end_turn(self):
-        self._turn_records = 0
+    def end_slice(self):
+        self._slice_records = 0
         self._spare = None
 
-    def has_turn(self):
-        return self._turn_records > 0 and time_ns() < self._turn_end
+    def has_slice(self):
+        return self._slice_records > 0 and time_ns() < self._slice_end
 
     def append(self, topic, value, key, partition, timestamp, headers, callback, /):
         cdef int64_t now = time_ns()
@@ -233,7 +235,7 @@ cdef class Packer:
         cdef BatchBuffer batch
         cdef Py_ssize_t before
         cdef uint32_t hashed
-        if self._turn_records <= 0 or now >= self._turn_end or type(topic) is not str:
+        if self._slice_records <= 0 or now >= self._slice_end or type(topic) is not str:
             return None
         route = self._routes.get(topic)
         if route is None or not route.open:
@@ -311,9 +313,20 @@ cdef class Packer:
             batch.max_timestamp = timestamp
         batch.size = end
         batch.count += 1
-        self._turn_records -= 1
+        self._slice_records -= 1
         if callback is not None:
             batch.callbacks.append(handle)
             batch.callbacks.append(callback)
             self.free_bytes -= _CALLBACK_COST
         return handle
+
+
+cdef bint spares_held_handles() except -1:
+    """Reusing a handle rests on its reference count showing that somebody still holds it."""
+    packer, batch = Packer(Handle, {}, 0), BatchBuffer()
+    batch.grow(2 * _HEADER_SIZE)
+    held = [packer.put(batch, None, None, 0, None, None) for _ in range(2)]
+    return held[0] is not held[1]
+
+
+require(spares_held_handles(), "a reference count shows whether a handle is held")

@@ -22,6 +22,7 @@ from types import GenericAlias
 
 from ...errors import CorruptRecordError
 from ...types import TimestampType
+from . import require
 
 cdef extern from "Python.h":
     void PyObject_GC_UnTrack(void *op)
@@ -46,8 +47,10 @@ cdef extern from *:
         PyType_Modified(kind);
         return status;
     }
+    #define has_dict(kind) ((kind)->tp_dict != NULL && PyDict_Check((kind)->tp_dict))
     """
     int set_member(PyTypeObject *kind, const char *name, Py_ssize_t offset, const char *doc) except -1
+    bint has_dict(PyTypeObject *kind)
 
 cdef tuple FIELDS = (
     "topic",
@@ -178,17 +181,45 @@ cdef class ConsumerRecord:
 
 # An extension type's __module__ comes from this name. Pickles carry it, so both twins load them.
 (<PyTypeObject *>ConsumerRecord).tp_name = "aiokafkalite.ConsumerRecord"
+require(
+    repr(ConsumerRecord) == "<class 'aiokafkalite.ConsumerRecord'>",
+    "a type takes its module from tp_name",
+)
+
+
+cdef ConsumerRecord sample_record():
+    return ConsumerRecord("", 0, 0, object(), object(), headers=[("", None)])
+
+
+def has_fields_at(Py_ssize_t at):
+    """Say whether a record's key, value and headers lie side by side from byte `at` on."""
+    cdef ConsumerRecord record = sample_record()
+    cdef void *expected[3]
+    cdef Py_ssize_t size = sizeof(expected)
+    expected[0] = <void *>record.key
+    expected[1] = <void *>record.value
+    expected[2] = <void *>record.headers
+    if not 0 <= at <= (<PyTypeObject *>ConsumerRecord).tp_basicsize - size:
+        return False
+    return memcmp(<char *><void *>record + at, expected, size) == 0
 
 
 cdef expose_fields():
     """Make the fields after `timestamp` slots, which the interpreter reads without a call."""
-    cdef ConsumerRecord record = ConsumerRecord.__new__(ConsumerRecord)
+    cdef ConsumerRecord record = sample_record()
     cdef PyTypeObject *kind = <PyTypeObject *>ConsumerRecord
     cdef Py_ssize_t at = <char *>(&record.timestamp + 1) - <char *><void *>record
     cdef Py_ssize_t size = sizeof(void *)
+    require(has_fields_at(at), "a record's key, value and headers follow its timestamp")
+    require(has_dict(kind), "a type keeps its attributes in tp_dict")
     set_member(kind, "key", at, "The key, or None if the record has none.")
     set_member(kind, "value", at + size, "The value, or None for a tombstone.")
     set_member(kind, "headers", at + 2 * size, "Pairs of name and value, in order; names may repeat.")
+    require(
+        [getattr(record, name, None) for name in ("key", "value", "headers")]
+        == [record.key, record.value, record.headers],
+        "members added to tp_dict can be read",
+    )
 
 
 expose_fields()

@@ -131,27 +131,27 @@ HandleT = TypeVar("HandleT", bound=Handle)
 
 
 class Packer(Generic[HandleT]):
-    """Appends records to open batches for as long as its turn lasts."""
+    """Appends records to open batches for as long as its time slice lasts."""
 
     def __init__(self, handle_type: type[HandleT], routes: dict[str, Any], free_bytes: int) -> None:
         self._handle_type = handle_type
         self._routes = routes
-        self._turn_end = 0
-        self._turn_records = 0
+        self._slice_end = 0
+        self._slice_records = 0
         self.free_bytes = free_bytes
 
-    def begin_turn(self, nanoseconds: int, records: int) -> None:
+    def begin_slice(self, nanoseconds: int, records: int) -> None:
         """Let `append` work until either bound is reached."""
-        self._turn_end = time_ns() + nanoseconds
-        self._turn_records = records
+        self._slice_end = time_ns() + nanoseconds
+        self._slice_records = records
 
-    def end_turn(self) -> None:
+    def end_slice(self) -> None:
         """Make `append` decline everything."""
-        self._turn_records = 0
+        self._slice_records = 0
 
-    def has_turn(self) -> bool:
-        """Say whether the turn still lasts."""
-        return self._turn_records > 0 and time_ns() < self._turn_end
+    def has_slice(self) -> bool:
+        """Say whether the time slice still lasts."""
+        return self._slice_records > 0 and time_ns() < self._slice_end
 
     def append(
         self,
@@ -165,7 +165,7 @@ class Packer(Generic[HandleT]):
     ) -> HandleT | None:
         """Choose the record's partition and append it there, or decline with None."""
         now = time_ns()
-        if self._turn_records <= 0 or now >= self._turn_end or type(topic) is not str:
+        if self._slice_records <= 0 or now >= self._slice_end or type(topic) is not str:
             return None
         route = self._routes.get(topic)
         if route is None or not route.open:
@@ -203,7 +203,7 @@ class Packer(Generic[HandleT]):
         headers: object,
         callback: object,
     ) -> HandleT | None:
-        """Append to `batch`, turn or no turn. None if the record is not plain or has no room."""
+        """Append to `batch`, in a time slice or not. None unless the record is plain and fits."""
         if timestamp is None:
             timestamp = time_ns() // 1_000_000
         if type(timestamp) is not int or not 0 <= timestamp <= _MAX_TIMESTAMP:
@@ -226,7 +226,7 @@ class Packer(Generic[HandleT]):
             batch.base_timestamp = timestamp
         if timestamp > batch.max_timestamp:
             batch.max_timestamp = timestamp
-        self._turn_records -= 1
+        self._slice_records -= 1
         handle = self._handle_type()
         handle._batch = batch
         handle._index = index

@@ -1,32 +1,53 @@
 """The traced consumer."""
 
 import contextlib
+import functools
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from opentelemetry import context, propagate, trace
+from opentelemetry.metrics import MeterProvider
 
-from ..._consumer.committing import ToCommit
+from ..._consumer.arguments import ToCommit
 from ..._consumer.consumer import Consumer, K, V
 from ..._records.public import ConsumerRecord
+from ..._runtime.hooks import call
 from ..._runtime.waiting import now
-from ..._serialization import call
 from ...types import Timeout
-from ._base import Traced, place
 from ._meters import CONSUMER_FIGURES
+from ._telemetry import Telemetry, place
 
 _MAX_LINKS = 128
 """The most that the SDK keeps by default."""
 
 
-class TracedConsumer(Traced, Consumer[K, V]):
+class TracedConsumer(Consumer[K, V]):
     """A `Consumer` with metrics, and spans for polls, commits and each call of a handler.
 
     A record's span continues the trace in its headers.
     """
 
     __module__ = "aiokafkalite.integrations.opentelemetry"
-    _figures = CONSUMER_FIGURES
+
+    if not TYPE_CHECKING:  # Type checkers, like `inspect`, go on seeing the inherited signature.
+
+        @functools.wraps(Consumer.__init__, assigned=())
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self._telemetry = Telemetry(
+                self._lifecycle, self._settings, CONSUMER_FIGURES, self.metrics
+            )
+
+    _telemetry: Telemetry
+
+    def with_providers(
+        self,
+        tracer_provider: trace.TracerProvider | None = None,
+        meter_provider: MeterProvider | None = None,
+    ) -> Self:
+        """Report to these rather than to the global providers. Call it before `start()`."""
+        self._telemetry.use_providers(tracer_provider, meter_provider)
+        return self
 
     @contextlib.contextmanager
     def span(self, record: ConsumerRecord[Any, Any]) -> Iterator[trace.Span]:
@@ -36,7 +57,9 @@ class TracedConsumer(Traced, Consumer[K, V]):
         details = place(record.partition, record.offset)
         token = context.attach(parent)  # For its baggage.
         try:
-            with self._begin("process", record.topic, details, parent, links).current() as span:
+            with self._telemetry.begin(
+                "process", record.topic, details, parent, links
+            ).current() as span:
                 yield span
         finally:
             context.detach(token)
@@ -52,12 +75,14 @@ class TracedConsumer(Traced, Consumer[K, V]):
             topic = topics.pop() if len(topics) == 1 else None
             details = {"messaging.batch.message_count": len(records)}
             links = _links(map(_carried, records[:_MAX_LINKS]))
-            self._begin("poll", topic, details, links=links, elapsed=now() - began_at).end()
+            self._telemetry.begin(
+                "poll", topic, details, links=links, elapsed=now() - began_at
+            ).end()
         return records
 
     async def commit_sync(self, offsets: ToCommit = None, timeout: Timeout | None = None) -> None:
         """Do as `Consumer.commit_sync` does, in a span."""
-        with self._begin("commit", None, {}).current():
+        with self._telemetry.begin("commit", None, {}).current():
             await super().commit_sync(offsets, timeout)
 
     def _wrapped(
@@ -68,9 +93,6 @@ class TracedConsumer(Traced, Consumer[K, V]):
                 await call(handler, record)
 
         return traced
-
-    def _read_metrics(self) -> object:
-        return self.metrics()
 
 
 def _carried(record: ConsumerRecord[Any, Any]) -> context.Context:

@@ -1,25 +1,47 @@
 """The traced producer."""
 
+import functools
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Self
 
-from opentelemetry import propagate
+from opentelemetry import propagate, trace
+from opentelemetry.metrics import MeterProvider
 
-from ..._producer.delivery import Callback, Delivery
+from ..._producer.arguments import HeadersLike, plain_headers
+from ..._producer.buffer.delivery import Callback, Delivery
 from ..._producer.producer import K, Producer, V
-from ..._producer.record import HeadersLike, plain_headers
 from ...types import RecordMetadata
-from ._base import Traced, place
 from ._meters import PRODUCER_FIGURES
+from ._telemetry import Telemetry, place
 
 
-class TracedProducer(Traced, Producer[K, V]):
+class TracedProducer(Producer[K, V]):
     """A `Producer` with a span from each send to its acknowledgement, and metrics.
 
     The span's context goes into the record's headers, replacing any that they carry.
     """
 
     __module__ = "aiokafkalite.integrations.opentelemetry"
-    _figures = PRODUCER_FIGURES
+
+    if not TYPE_CHECKING:  # Type checkers, like `inspect`, go on seeing the inherited signature.
+
+        @functools.wraps(Producer.__init__, assigned=())
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self._telemetry = Telemetry(
+                self._lifecycle, self._settings, PRODUCER_FIGURES, self.metrics
+            )
+
+    _telemetry: Telemetry
+
+    def with_providers(
+        self,
+        tracer_provider: trace.TracerProvider | None = None,
+        meter_provider: MeterProvider | None = None,
+    ) -> Self:
+        """Report to these rather than to the global providers. Call it before `start()`."""
+        self._telemetry.use_providers(tracer_provider, meter_provider)
+        return self
 
     async def send(
         self,
@@ -34,7 +56,7 @@ class TracedProducer(Traced, Producer[K, V]):
     ) -> Delivery:
         """Do as `Producer.send` does, in a span."""
         details = {"messaging.kafka.message.tombstone": True} if value is None else {}
-        operation = self._begin("send", str(topic), details)
+        operation = self._telemetry.begin("send", str(topic), details)
         with operation.current(ends=False):
             delivery = await super().send(
                 topic, value, key, partition, timestamp_ms, _stamped(headers), callback=callback
@@ -54,9 +76,10 @@ class TracedProducer(Traced, Producer[K, V]):
         self, topic: str, values: Iterable[V | None], keys: Iterable[K | None] | None = None
     ) -> Sequence[Delivery]:
         """Do as `Producer.send_many` does, in one span that all the records carry."""
-        operation = self._begin("send", str(topic), {})
+        operation = self._telemetry.begin("send", str(topic), {})
         with operation.current(ends=False):
-            deliveries = await self._send_many(topic, values, keys, _stamped(None))
+            appender = self._core().appender
+            deliveries = await appender.send_many(self._hooks, topic, values, keys, _stamped(None))
         operation.span.set_attribute("messaging.batch.message_count", len(deliveries))
         left, error = len(deliveries), None
 
@@ -73,9 +96,6 @@ class TracedProducer(Traced, Producer[K, V]):
         for delivery in deliveries:
             delivery._watch(count)
         return deliveries
-
-    def _read_metrics(self) -> object:
-        return self.metrics()
 
 
 def _stamped(headers: HeadersLike | None) -> list[tuple[str, bytes | None]]:

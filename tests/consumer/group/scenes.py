@@ -218,7 +218,9 @@ class Scene:
         else:
             request = ConsumerGroupHeartbeatRequest(**who, member_epoch=-1)
         async with Client(bootstrap_servers=self.broker.bootstrap_servers) as client:
-            coordinator = Coordinator(client._router, CoordinatorType.GROUP, self.group)
+            coordinator = Coordinator(
+                client._lifecycle.running().router, CoordinatorType.GROUP, self.group
+            )
             assert not (await coordinator.ask(request)).error_code
 
     async def heartbeats(self, proxy, count=3):

@@ -1,0 +1,149 @@
+"""Sends the commit queue's requests to the coordinator, one at a time, and judges the answers."""
+
+import asyncio
+from collections.abc import Callable
+
+from ..._cluster.coordinator import Coordinator
+from ..._cluster.offsets import by_topic
+from ..._cluster.routing import Router, is_retriable
+from ..._codes import ErrorCode
+from ..._net.connection import Connection, NotSentError
+from ..._protocol.messages.offset_commit import (
+    OffsetCommitRequest,
+    OffsetCommitRequestPartition,
+    OffsetCommitRequestTopic,
+)
+from ..._runtime.waiting import Signal
+from ...errors import BrokerError, KafkaError, ProtocolError
+from ...types import GroupMetadata, TopicPartition
+from ..state.member import GroupMember
+from .handle import Offsets
+from .queue import CommitQueue, Outcome, Result
+
+_MEMBERSHIP_ERRORS = {
+    ErrorCode.ILLEGAL_GENERATION,
+    ErrorCode.UNKNOWN_MEMBER_ID,
+    ErrorCode.REBALANCE_IN_PROGRESS,
+    ErrorCode.STALE_MEMBER_EPOCH,
+    ErrorCode.FENCED_MEMBER_EPOCH,
+    ErrorCode.FENCED_INSTANCE_ID,
+}
+
+
+class CommitSender:
+    def __init__(
+        self,
+        router: Router,
+        coordinator: Coordinator,
+        queue: CommitQueue,
+        member: GroupMember,
+        changed: Signal,
+        on_results: Callable[[], None],
+    ) -> None:
+        self._router = router
+        self._coordinator = coordinator
+        self._queue = queue
+        self._member = member
+        self._changed = changed
+        self._on_results = on_results
+
+    async def run(self) -> None:
+        backoff = self._router.backoff()
+        while True:
+            await self._changed.until(lambda: self._queue.has_work)
+            must_pause = await self._attempt()
+            self._on_results()
+            if must_pause:
+                await asyncio.sleep(backoff.next())
+            else:
+                backoff.reset()
+
+    async def _attempt(self) -> bool:
+        """Make one request, and tell whether any of it has to be tried again."""
+        try:
+            connection = await self._coordinator.connect()
+        except KafkaError as error:
+            self._queue.note_error(error)
+            if not is_retriable(error):
+                self._queue.fail_all(error)
+            return True
+        # From here to the write there is no await, so ownership and identity are both current.
+        offsets = self._queue.begin_request()
+        if not offsets:
+            return False
+        try:
+            results = await self._exchange(connection, offsets)
+        except KafkaError as error:
+            outcome = Outcome.RETRY if isinstance(error, NotSentError) else Outcome.UNKNOWN
+            if not is_retriable(error) and not isinstance(error, ProtocolError):
+                outcome = Outcome.REFUSED
+            results = dict.fromkeys(offsets, Result(outcome, error))
+        self._queue.end_request(results)
+        return any(r.outcome in (Outcome.RETRY, Outcome.UNKNOWN) for r in results.values())
+
+    async def _exchange(
+        self, connection: Connection, offsets: Offsets
+    ) -> dict[TopicPartition, Result]:
+        identity = self._member.metadata()
+        response = await self._coordinator.send(connection, _request(identity, offsets))
+        codes = {
+            TopicPartition(topic.name, entry.partition_index): entry.error_code
+            for topic in response.topics
+            for entry in topic.partitions
+        }
+        if not codes.keys() >= offsets.keys():
+            raise ProtocolError(f"{connection.address} left a partition out of its answer")
+        return {tp: self._judge(tp, codes[tp], identity) for tp in offsets}
+
+    def _judge(self, partition: TopicPartition, code: int, identity: GroupMetadata) -> Result:
+        if not code:
+            return Result(Outcome.COMMITTED)
+        self._coordinator.error(code)
+        context = f"{self._coordinator.subject}, committing {partition}"
+        if code in _MEMBERSHIP_ERRORS and identity.generation_id < 0:
+            context += " from outside the group (stop its members, or use another group_id)"
+        error = BrokerError.from_code(code, context)
+        if code in _MEMBERSHIP_ERRORS and identity.generation_id >= 0:
+            # Either the member catches up and the retry succeeds, or its tenures end.
+            # A rebalance may have ended since, so that is left for heartbeats to tell.
+            if code != ErrorCode.REBALANCE_IN_PROGRESS:
+                self._member.note_refusal(error, identity)
+            return Result(Outcome.RETRY, error)
+        if code == ErrorCode.REQUEST_TIMED_OUT:
+            self._coordinator.forget()
+            return Result(Outcome.UNKNOWN, error)
+        if code == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION and not self._seems_to_exist(partition):
+            return Result(Outcome.REFUSED, error)  # Retries would hold up a rebalance, or stop().
+        return Result(Outcome.RETRY if error.retriable else Outcome.REFUSED, error)
+
+    def _seems_to_exist(self, partition: TopicPartition) -> bool:
+        """The coordinator may just not have heard of it yet, or we of its deletion."""
+        metadata = self._router.metadata
+        metadata.request_update()
+        topic = metadata.snapshot.topics.get(partition.topic)
+        return topic is not None and partition.partition < len(topic.partitions)
+
+
+def _request(identity: GroupMetadata, offsets: Offsets) -> OffsetCommitRequest:
+    topics = [
+        OffsetCommitRequestTopic(
+            name=name,
+            partitions=[
+                OffsetCommitRequestPartition(
+                    partition_index=index,
+                    committed_offset=offset,
+                    committed_leader_epoch=-1 if epoch is None else epoch,
+                    committed_metadata=metadata,
+                )
+                for index, (offset, metadata, epoch) in entries
+            ],
+        )
+        for name, entries in by_topic(offsets.items()).items()
+    ]
+    return OffsetCommitRequest(
+        group_id=identity.group_id,
+        generation_id_or_member_epoch=identity.generation_id,
+        member_id=identity.member_id,
+        group_instance_id=identity.group_instance_id,
+        topics=topics,
+    )

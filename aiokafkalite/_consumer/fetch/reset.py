@@ -1,0 +1,74 @@
+"""`auto_offset_reset`: where reading goes on when a position is missing or is not in the log."""
+
+import logging
+
+from ..._config.consumer import ConsumerSettings
+from ...errors import BrokerError, LogTruncationError, NoOffsetError
+from ..state.assignment import Assignment
+from ..state.partition import PartitionState, Target
+from ..state.subscription import Subscription
+
+logger = logging.getLogger("aiokafkalite")
+
+_TARGETS = {"earliest": Target.EARLIEST, "latest": Target.LATEST, "none": None}
+
+
+class ResetPolicy:
+    def __init__(
+        self, assignment: Assignment, subscription: Subscription, settings: ConsumerSettings
+    ) -> None:
+        self._assignment = assignment
+        self._subscription = subscription
+        self._name = settings["auto_offset_reset"]
+        self._target = _TARGETS[self._name]
+        """What the resolver is to look up, or None if the application must hear of it instead."""
+
+    def on_no_offset(self, state: PartitionState) -> None:
+        if self._target is not None:
+            # All of a partition that is newer than the subscription is news: skipping to its end
+            # would lose what was written before we noticed it.
+            is_new = self._subscription.appeared_later(state.partition)
+            self._assignment.look_up(state, Target.EARLIEST if is_new else self._target)
+        elif state.buffer.error is None:
+            error = NoOffsetError(
+                f"{state.partition} has no committed offset, and auto_offset_reset is 'none'; "
+                "seek, or choose 'earliest' or 'latest'",
+                topic=state.partition.topic,
+                partition=state.partition.partition,
+            )
+            self._assignment.fail(state, error)
+
+    def on_out_of_range(self, state: PartitionState, error: BrokerError) -> None:
+        if self._target is None:
+            self._assignment.fail(state, error)
+            return
+        logger.warning(
+            "Offset %d of %s is not in the log, perhaps because retention deleted unread "
+            "records; going on from the %s offset, as auto_offset_reset says",
+            state.buffer.next_offset,
+            state.partition,
+            self._name,
+        )
+        self._assignment.look_up(state, self._target)
+
+    def on_truncation(self, state: PartitionState, divergent_offset: int, event: str) -> None:
+        message = (
+            f"{state.partition} {event}: the records that were read from offset "
+            f"{divergent_offset} up to {state.offset} are no longer in the log"
+        )
+        if self._target is not None:
+            logger.warning("%s; going on from offset %d", message, divergent_offset)
+            if divergent_offset:
+                self._assignment.seek(state, divergent_offset)
+            else:
+                self._assignment.look_up(state, Target.EARLIEST)
+            return
+        self._assignment.refetch(state)
+        error = LogTruncationError(
+            f"{message}; seek to go on",
+            topic=state.partition.topic,
+            partition=state.partition.partition,
+            offset=state.offset,
+            divergent_offset=divergent_offset,
+        )
+        self._assignment.fail(state, error)

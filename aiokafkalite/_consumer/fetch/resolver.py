@@ -1,0 +1,265 @@
+"""Finds the positions that are unknown, and checks known ones against each new leader's log."""
+
+import contextlib
+import logging
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NamedTuple
+from weakref import WeakSet
+
+from ..._cluster.offsets import Found, ask_leader, by_topic, leader_of
+from ..._cluster.routing import Router, is_retriable
+from ..._cluster.snapshot import Leader
+from ..._config.consumer import ConsumerSettings
+from ..._net.pool import Node
+from ..._protocol.messages.offset_for_leader_epoch import (
+    EpochEndOffset,
+    OffsetForLeaderEpochRequest,
+    OffsetForLeaderPartition,
+    OffsetForLeaderTopic,
+)
+from ..._protocol.primitives import NO_UUID
+from ..._runtime.host import Host
+from ..._runtime.waiting import NEVER, Signal, now
+from ...errors import (
+    BrokerError,
+    KafkaError,
+    ProtocolError,
+    UnknownTopicOrPartitionError,
+)
+from ...types import OffsetAndTimestamp, TopicPartition
+from ..commit.committer import Committer
+from ..state.assignment import Assignment
+from ..state.buffer import FetchBuffer
+from ..state.partition import PartitionState, Target
+from .reset import ResetPolicy
+
+logger = logging.getLogger("aiokafkalite")
+
+
+class _Job(NamedTuple):
+    state: PartitionState
+    seeks: int
+    buffer: FetchBuffer
+    leader_epoch: int
+
+    @property
+    def is_current(self) -> bool:
+        """A seek that came meanwhile wins over the answer."""
+        return self.seeks == self.state.seeks and self.buffer is self.state.buffer
+
+
+_Step = Callable[[list[_Job]], Awaitable[None]]
+
+
+class Resolver:
+    """Each broker is asked in a task of its own, so that a dead one holds up no other."""
+
+    def __init__(
+        self,
+        router: Router,
+        host: Host,
+        assignment: Assignment,
+        committer: Committer,
+        reset: ResetPolicy,
+        settings: ConsumerSettings,
+    ) -> None:
+        self.last_error: KafkaError | None = None
+        """The latest reason why a position could not be found."""
+        self._router = router
+        self._host = host
+        self._assignment = assignment
+        self._committer = committer
+        self._reset = reset
+        self._has_group = settings["group_id"] is not None
+        self._asking: dict[PartitionState, int] = {}
+        """The partitions that are being asked about, each with its count of seeks at the time."""
+        self._leaderless: WeakSet[PartitionState] = WeakSet()
+        self._read_committed = settings["isolation_level"] == "read_committed"
+        self._backoff = router.backoff()
+        self._wake = Signal()
+
+    async def run(self) -> None:
+        with contextlib.ExitStack() as stack:
+            for signal in (self._assignment.changed, self._router.metadata.changed):
+                stack.callback(signal.listen(self._wake.notify))
+            while True:
+                await self._wake.wait(self._dispatch())
+
+    def _dispatch(self) -> float:
+        next_at, has_leaderless = NEVER, bool(self._leaderless)
+        loads: list[_Job] = []
+        lookups: dict[Node, list[_Job]] = defaultdict(list)
+        checks: dict[Node, list[_Job]] = defaultdict(list)
+        for state in self._assignment.states.values():
+            self._check_topic_id(state)
+            if state.target == Target.COMMITTED and not self._has_group:
+                self._reset.on_no_offset(state)
+            if has_leaderless and state in self._leaderless:
+                self._check_existence(state)
+            if self._asking.get(state) == state.seeks or state.buffer.error is not None:
+                continue
+            if state.retries.due_at > now():
+                next_at = min(next_at, state.retries.due_at)
+            elif state.target == Target.COMMITTED:
+                loads.append(_Job(state, state.seeks, state.buffer, -1))
+            elif isinstance(leader := leader_of(self._router, state.partition), Leader):
+                job = _Job(state, state.seeks, state.buffer, leader.epoch)
+                if state.target is not None:
+                    lookups[leader.node].append(job)
+                elif state.buffer.needs_validation(leader.epoch):
+                    checks[leader.node].append(job)
+            else:
+                self._leaderless.add(state)
+                self._on_failure(state, leader)
+                next_at = min(next_at, state.retries.due_at)
+        if loads:
+            self._start(self._load_committed, loads)
+        for node, jobs in lookups.items():
+            self._start(partial(self._look_up, node), jobs)
+        for node, jobs in checks.items():
+            self._start(partial(self._validate, node), jobs)
+        return next_at
+
+    def _start(self, step: _Step, jobs: list[_Job]) -> None:
+        async def perform() -> None:
+            try:
+                if current := [job for job in jobs if job.is_current]:
+                    await step(current)
+            except KafkaError as error:
+                for job in jobs:
+                    if job.is_current:
+                        self._on_failure(job.state, error)
+            for job in jobs:
+                if self._asking.get(job.state) == job.seeks:
+                    del self._asking[job.state]
+            self._assignment.changed.notify()
+
+        for job in jobs:
+            self._asking[job.state] = job.seeks
+        self._host.spawn(perform)
+
+    def _on_failure(self, state: PartitionState, error: KafkaError) -> None:
+        self.last_error = error
+        state.retries.note_failure(self._backoff)
+        if not is_retriable(error):
+            self._assignment.fail(state, error)
+        elif state.retries.failures == 10:
+            logger.warning("Cannot read %s yet; still trying: %s", state.partition, error)
+
+    def _check_topic_id(self, state: PartitionState) -> None:
+        topic = self._router.metadata.snapshot.topics.get(state.partition.topic)
+        if topic is None or topic.id == state.topic_id:
+            return
+        previous = state.topic_id
+        state.set_topic_id(topic.id)
+        if NO_UUID not in (previous, topic.id) and state.target is None:
+            if state.offset:
+                self._reset.on_truncation(state, 0, "was deleted and created again")
+            else:
+                self._assignment.refetch(state)
+        self._assignment.changed.notify()
+
+    def _check_existence(self, state: PartitionState) -> None:
+        metadata = self._router.metadata
+        if metadata.snapshot.leader(*state.partition):
+            # The back-off was for metadata, which has come.
+            self._leaderless.remove(state)
+            state.retries.note_success()
+            state.retries.pause(0)
+            self._assignment.changed.notify()
+        elif state.target == Target.LATEST and isinstance(
+            metadata.topic_error(state.partition.topic), UnknownTopicOrPartitionError
+        ):
+            # A topic that does not exist ends where it will begin.
+            state.retarget(Target.EARLIEST)
+
+    async def _load_committed(self, jobs: list[_Job]) -> None:
+        partitions = [job.state.partition for job in jobs]
+        committed = await self._committer.committed(
+            partitions, now() + self._router.request_timeout
+        )
+        for job in jobs:
+            if not job.is_current:
+                continue
+            if found := committed.get(job.state.partition):
+                self._assignment.seek(job.state, found.offset, found.leader_epoch)
+                self._committer.note_committed(job.state, found.offset)
+            else:
+                self._reset.on_no_offset(job.state)
+
+    async def _look_up(self, node: Node, jobs: list[_Job]) -> None:
+        wanted = {
+            job.state.partition: (job.state.target, job.leader_epoch)
+            for job in jobs
+            if job.state.target is not None
+        }
+        ask = partial(ask_leader, self._router, node, read_committed=self._read_committed)
+        # A time after the last record means the end. That is asked first, or a record written
+        # between the two answers would be skipped.
+        timed = {
+            tp: (Target.LATEST.value, epoch) for tp, (time, epoch) in wanted.items() if time >= 0
+        }
+        ends: Found = await ask(timed) if timed else {}
+        found = await ask(wanted)
+        for job in jobs:
+            if not job.is_current:
+                continue
+            result = found[job.state.partition]
+            if isinstance(result, OffsetAndTimestamp) and result.offset < 0:
+                no_offset = ProtocolError(
+                    f"{node.address} gave no offset for {job.state.partition}"
+                )
+                result = ends.get(job.state.partition, no_offset)
+            if isinstance(result, KafkaError):
+                self._on_failure(job.state, result)
+            else:
+                self._assignment.seek(job.state, result.offset)
+
+    async def _validate(self, node: Node, jobs: list[_Job]) -> None:
+        topics = [
+            OffsetForLeaderTopic(
+                topic=name,
+                partitions=[
+                    OffsetForLeaderPartition(
+                        partition=index,
+                        current_leader_epoch=job.leader_epoch,
+                        leader_epoch=job.buffer.next_epoch,
+                    )
+                    for index, job in entries
+                ],
+            )
+            for name, entries in by_topic((job.state.partition, job) for job in jobs).items()
+        ]
+        asked_at = {job.state: job.buffer.next_offset for job in jobs}
+        response = await self._router.ask(
+            node, OffsetForLeaderEpochRequest(replica_id=-1, topics=topics)
+        )
+        answers = {
+            TopicPartition(topic.topic, entry.partition): entry
+            for topic in response.topics
+            for entry in topic.partitions
+        }
+        for job in jobs:
+            # A fetch from the old leader may have come in meanwhile; then we ask again.
+            if job.is_current and job.buffer.next_offset == asked_at[job.state]:
+                self._on_epoch_end(job, answers.get(job.state.partition))
+
+    def _on_epoch_end(self, job: _Job, answer: EpochEndOffset | None) -> None:
+        state = job.state
+        if answer is None:
+            self._on_failure(state, ProtocolError(f"The leader left out {state.partition}"))
+        elif answer.error_code:
+            self._router.metadata.request_update()
+            context = f"Partition {state.partition}"
+            self._on_failure(state, BrokerError.from_code(answer.error_code, context))
+        elif answer.end_offset < 0 or answer.end_offset >= job.buffer.next_offset:
+            # Of an epoch that the leader never heard of, only a fetch can tell more.
+            job.buffer.mark_validated(job.leader_epoch)
+        elif answer.end_offset >= state.offset:
+            self._assignment.refetch(state)  # Only unread records were lost.
+        else:
+            self._reset.on_truncation(
+                state, answer.end_offset, "was truncated by a change of leader"
+            )

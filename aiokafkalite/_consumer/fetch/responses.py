@@ -1,0 +1,162 @@
+"""Puts a fetch response into the partitions' buffers, and acts on its errors."""
+
+import logging
+from typing import NamedTuple
+
+from ..._cluster.routing import Router, is_retriable
+from ..._codes import ErrorCode
+from ..._config.consumer import ConsumerSettings
+from ..._protocol.messages.fetch import FetchResponse, PartitionData
+from ..._records.batch import read_batches
+from ..._runtime.waiting import now
+from ...errors import BrokerError, CorruptRecordError, KafkaError, OffsetOutOfRangeError
+from ...types import TopicPartition
+from ..state.assignment import Assignment
+from ..state.buffer import CompletedFetch, FetchBuffer, Lease, corruption
+from ..state.partition import PartitionState
+from .replicas import ReadReplicas
+from .reset import ResetPolicy
+
+logger = logging.getLogger("aiokafkalite")
+
+
+class PartitionFetch(NamedTuple):
+    """One partition of a fetch, as things stood when it was sent."""
+
+    state: PartitionState
+    buffer: FetchBuffer
+    leader_epoch: int
+    is_follower: bool
+
+
+class ResponseHandler:
+    def __init__(
+        self,
+        router: Router,
+        assignment: Assignment,
+        replicas: ReadReplicas,
+        reset: ResetPolicy,
+        settings: ConsumerSettings,
+    ) -> None:
+        self.bytes_fetched = 0
+        self.retries = 0
+        self._replicas = replicas
+        self._reset = reset
+        self._router = router
+        self._assignment = assignment
+        self._settings = settings
+        self._backoff = router.backoff()
+
+    def on_response(
+        self, response: FetchResponse, asked: list[PartitionFetch], lease: Lease
+    ) -> int:
+        """Return how many bytes of records the response holds."""
+        by_name = {entry.state.partition: entry for entry in asked}
+        names = {entry.state.topic_id: entry.state.partition.topic for entry in asked}
+        size = 0
+        for topic in response.responses:
+            name = topic.topic or names.get(topic.topic_id, "")
+            for data in topic.partitions:
+                size += len(data.records or b"")
+                entry = by_name.pop(TopicPartition(name, data.partition_index), None)
+                if entry is None or entry.buffer is not entry.state.buffer:
+                    continue  # Sought or revoked since.
+                if data.error_code:
+                    self._on_error(entry, data, response)
+                else:
+                    self._on_data(entry, data, lease)
+        for entry in by_name.values():  # A session leaves out those with no news.
+            entry.state.retries.note_success()
+        self.bytes_fetched += size
+        return size
+
+    def on_failure(self, entry: PartitionFetch, error: KafkaError) -> None:
+        state = entry.state
+        if entry.buffer is not state.buffer:
+            return
+        self.retries += 1
+        self._replicas.forget(state)
+        state.retries.note_failure(self._backoff)
+        # Java also retries an unknown server error, which brokers give for passing trouble.
+        if is_retriable(error) or getattr(error, "code", 0) == ErrorCode.UNKNOWN_SERVER_ERROR:
+            level = logging.WARNING if state.retries.failures == 10 else logging.DEBUG
+            logger.log(level, "Fetching %s keeps being retried: %s", state.partition, error)
+            self._router.metadata.request_update()
+        else:
+            self._assignment.fail(state, error)
+
+    def _on_data(self, entry: PartitionFetch, data: PartitionData, lease: Lease) -> None:
+        state, buffer = entry.state, entry.buffer
+        state.retries.note_success()
+        buffer.mark_validated(entry.leader_epoch)
+        state.note_ends(data.high_watermark, data.last_stable_offset)
+        if data.preferred_read_replica >= 0:
+            self._prefer(entry, data.preferred_read_replica)
+        if not data.records:
+            buffer.set_starved_since(None)
+            return
+        end, last, damage = 0, None, None
+        try:
+            for last in read_batches(data.records):
+                end += last.size
+        except CorruptRecordError as error:
+            damage = error
+        if last is not None and last.last_offset >= buffer.next_offset:
+            is_filtered = self._settings["isolation_level"] == "read_committed"
+            aborted = data.aborted_transactions if is_filtered else None
+            buffer.append(CompletedFetch(data.records[:end], aborted, lease), last)
+            self._assignment.mark_buffered(state)
+        elif damage is None:
+            self._on_no_progress(state)
+        if damage is not None:
+            self._assignment.fail(state, corruption(state.partition, buffer.next_offset, damage))
+
+    def _prefer(self, entry: PartitionFetch, node_id: int) -> None:
+        node = self._router.metadata.snapshot.brokers.get(node_id)
+        if node is None or self._router.pool.error(node):
+            # The leader sends no records along with its advice, so asking again at once would spin.
+            entry.state.retries.pause(self._backoff.delay(1))
+            self._router.metadata.request_update()
+        self._replicas.prefer(entry.state, node_id, entry.leader_epoch)
+
+    def _on_no_progress(self, state: PartitionState) -> None:
+        """A reply was cut before its first batch ended. Once is no harm; for ever would stall."""
+        if state.buffer.starved_since is None:
+            state.buffer.set_starved_since(now())
+            return
+        state.retries.pause(self._backoff.delay(1))
+        if now() - state.buffer.starved_since > self._router.request_timeout:
+            cause = "the broker keeps sending only a part of the batch"
+            self._assignment.fail(
+                state, corruption(state.partition, state.buffer.next_offset, cause)
+            )
+
+    def _on_error(
+        self, entry: PartitionFetch, data: PartitionData, response: FetchResponse
+    ) -> None:
+        state, hint = entry.state, data.current_leader
+        offset = entry.buffer.next_offset
+        error = BrokerError.from_code(data.error_code, f"Fetching {state.partition} at {offset}")
+        if isinstance(error, OffsetOutOfRangeError):
+            (error.topic, error.partition), error.offset = state.partition, offset
+            self._on_out_of_range(entry, error)
+        elif error.code == ErrorCode.CORRUPT_MESSAGE:
+            cause = "the broker finds its log damaged there"
+            self._assignment.fail(state, corruption(state.partition, offset, cause))
+        elif hint.leader_id >= 0 and self._router.metadata.hint_leader(
+            *state.partition, hint.leader_id, hint.leader_epoch, response.node_endpoints
+        ):
+            self._replicas.forget(state)
+        else:
+            self.on_failure(entry, error)
+
+    def _on_out_of_range(self, entry: PartitionFetch, error: BrokerError) -> None:
+        state = entry.state
+        leader = self._router.metadata.snapshot.leader(*state.partition)
+        if entry.is_follower or leader is None or leader.epoch != entry.leader_epoch:
+            self._replicas.forget(state)  # Only the present leader can say that an offset is gone.
+        elif not entry.buffer.fetches:  # Those are read first; this error will then come again.
+            self._reset.on_out_of_range(state, error)
+        if state.buffer.error is None:
+            # Retention may overtake a new position too, again and again.
+            state.retries.note_failure(self._backoff)

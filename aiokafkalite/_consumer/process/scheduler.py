@@ -1,0 +1,141 @@
+"""Runs work in a bounded number of tasks, one after another where it shares an ordering key.
+
+It knows nothing of offsets. Its source says whether work is still wanted, and hears how it ended.
+"""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from typing import Any, Generic, Protocol, TypeVar
+
+import anyio
+import anyio.abc
+from anyio.lowlevel import checkpoint_if_cancelled
+
+from ..._runtime.waiting import now
+
+_TIME_SLICE = 0.002
+
+
+class Ordered(Protocol):
+    @property
+    def ordering_key(self) -> Hashable | None:
+        """Work that shares one is done in order. None imposes no order."""
+
+
+W = TypeVar("W", bound=Ordered)
+W_contra = TypeVar("W_contra", contravariant=True)
+
+
+class Source(Protocol[W_contra]):
+    def is_wanted(self, work: W_contra) -> bool: ...
+
+    def perform(self, work: W_contra) -> Awaitable[bool]:
+        """Do the work, and tell whether it is finished."""
+
+    def finish(self, work: W_contra) -> None: ...
+
+    def fail(self, work: W_contra, error: BaseException) -> None:
+        """Hear of an error, or of a cancellation that the work itself ran into."""
+
+    def release(self, work: W_contra) -> None:
+        """Called exactly once for all work, whether it was finished, failed or dropped."""
+
+
+class Scheduler(Generic[W]):
+    """Workers are children of the task that enters `tasks`, and see its context."""
+
+    def __init__(self, source: Source[W], tasks: anyio.abc.TaskGroup, concurrency: int) -> None:
+        self._source = source
+        self._tasks = tasks
+        self._concurrency = concurrency
+        self._runnable: deque[W] = deque()
+        self._waiting: dict[Hashable, deque[W]] = {}
+        """For each ordering key with work that is runnable or running, what waits behind that."""
+        self._workers: dict[asyncio.Task[Any], tuple[W, anyio.CancelScope]] = {}
+        self._worker_count = 0
+        self._yield_at = 0.0
+
+    def is_caller(self) -> bool:
+        return asyncio.current_task() in self._workers
+
+    def add(self, works: Iterable[W]) -> None:
+        for work in works:
+            key = work.ordering_key
+            if key in self._waiting:
+                self._waiting[key].append(work)
+                continue
+            if key is not None:
+                self._waiting[key] = deque()
+            self._runnable.append(work)
+        self._start_workers()
+
+    def drop_unwanted(self) -> None:
+        """Drop queued work that will not be begun, so that nobody has to wait for it."""
+        is_wanted = self._source.is_wanted
+        for key, waiting in self._waiting.items():
+            for work in waiting:
+                if not is_wanted(work):
+                    self._source.release(work)
+            self._waiting[key] = deque(filter(is_wanted, waiting))
+        runnable, self._runnable = self._runnable, deque()
+        for work in runnable:
+            if is_wanted(work):
+                self._runnable.append(work)
+            else:
+                self._release(work)
+
+    def cancel(self, is_chosen: Callable[[W], bool]) -> None:
+        for work, scope in self._workers.values():
+            if is_chosen(work):
+                scope.cancel()
+
+    def _start_workers(self) -> None:
+        starting = self._worker_count - len(self._workers)
+        for _ in range(min(self._concurrency - self._worker_count, len(self._runnable) - starting)):
+            self._worker_count += 1
+            self._tasks.start_soon(self._work)
+
+    async def _work(self) -> None:
+        """Take work until none is runnable, or until it is cancelled."""
+        task = asyncio.current_task()
+        assert task is not None
+        try:
+            with anyio.CancelScope() as scope:
+                while self._runnable and not scope.cancel_called:
+                    work = self._runnable.popleft()
+                    self._workers[task] = work, scope
+                    await self._perform(work, task)
+                    if now() >= self._yield_at:  # Handlers may never suspend.
+                        await asyncio.sleep(0)
+                        self._yield_at = now() + _TIME_SLICE
+        finally:
+            self._workers.pop(task, None)
+            self._worker_count -= 1
+        self._start_workers()
+
+    async def _perform(self, work: W, task: asyncio.Task[Any]) -> None:
+        source = self._source
+        try:
+            if source.is_wanted(work) and await source.perform(work):
+                if task.cancelling():  # A handler that swallowed its cancellation has not finished.
+                    await checkpoint_if_cancelled()
+                source.finish(work)
+        except asyncio.CancelledError as error:
+            if anyio.current_effective_deadline() != -math.inf:
+                source.fail(work, error)
+            raise
+        except Exception as error:
+            source.fail(work, error)
+        finally:
+            self._release(work)
+
+    def _release(self, work: W) -> None:
+        self._source.release(work)
+        if (key := work.ordering_key) is None:
+            return
+        if waiting := self._waiting[key]:
+            self._runnable.append(waiting.popleft())
+        else:
+            del self._waiting[key]

@@ -1,0 +1,192 @@
+"""Hands records to the application.
+
+A position passes a record only as that is handed over, with no await between that and the return,
+so a read that is cancelled has consumed nothing.
+"""
+
+import asyncio
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable
+from enum import Enum, auto
+
+from ..._config.consumer import ConsumerSettings
+from ..._runtime.host import Host
+from ..._runtime.waiting import now
+from ..state.assignment import Assignment, Bound
+from ..state.partition import PartitionState, Record, place_of
+from ..state.poll_state import PollState
+from .cursor import SLICE, Cursor, Unpacking, offset_of
+from .deserializers import Deserializers
+
+_TIME_SLICE = 0.002
+_COUNT_SLICE = 10_000
+"""A loop that always finds records still lets other tasks run, after this time or count."""
+
+
+class Mode(Enum):
+    BATCH = auto()
+    ONE = auto()
+    """One record, with those after it left in `Assignment.run`."""
+    RAW = auto()
+    """Not deserialized, and for a caller that keeps track itself of what is finished."""
+
+
+class Reader:
+    def __init__(
+        self,
+        host: Host,
+        assignment: Assignment,
+        poll_state: PollState,
+        deserializers: Deserializers,
+        settings: ConsumerSettings,
+        must_wait: Callable[[], bool],
+    ) -> None:
+        self._yield_at = 0.0
+        self.errors = 0
+        self._is_closed = False
+        self._host = host
+        self._assignment = assignment
+        self._poll_state = poll_state
+        self._deserializers = deserializers if deserializers.is_needed else None
+        self._must_wait = must_wait
+        self._unpacking = Unpacking(
+            settings["check_crcs"],
+            settings["max_decompressed_bytes"],
+            settings["max_batch_elements"],
+            self._in_background,
+        )
+        self._cursor: Cursor | None = None
+        self._yield_after = 0
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._cursor = None
+        self._assignment.notify()
+
+    async def read(
+        self,
+        mode: Mode,
+        limit: int,
+        deadline: float,
+        bound: Bound | None = None,
+        is_done: Callable[[], bool] | None = None,
+    ) -> list[Record]:
+        """Return up to `limit` records; none at the deadline, once closed, or if `is_done()`."""
+        assignment = self._assignment
+        assignment.finish_held()
+        assignment.set_bound(bound)
+        records: list[Record] = []
+        has_yielded = False
+        self._poll_state.enter()
+        try:
+            while not self._is_closed:
+                if now() >= self._yield_at or assignment.handed_count >= self._yield_after:
+                    await asyncio.sleep(0)
+                    has_yielded = True
+                    self._begin_slice()
+                    if self._is_closed:
+                        break
+                has_more = False
+                if not self._poll_state.is_barred and not self._must_wait():
+                    has_more = self._collect(records, mode, limit)
+                if records or (is_done is not None and is_done()):
+                    break
+                if has_yielded and now() >= deadline:
+                    break
+                if not has_more:
+                    assignment.ran_dry.notify()
+                    await assignment.readable.wait(deadline)
+                    has_yielded = True
+                    self._begin_slice()
+        except Exception:
+            self.errors += 1
+            raise
+        finally:
+            self._poll_state.leave(with_records=bool(records) and mode is not Mode.RAW)
+        return records
+
+    def _begin_slice(self) -> None:
+        self._yield_at = now() + _TIME_SLICE
+        self._yield_after = self._assignment.handed_count + _COUNT_SLICE
+
+    def _collect(self, records: list[Record], mode: Mode, limit: int) -> bool:
+        """Hand over what is at hand. Return True if only the time slice cut that short."""
+        self._assignment.raise_error()
+        while len(records) < limit and (cursor := self._next_cursor(mode)) is not None:
+            state = cursor.state
+            try:
+                ready = cursor.peek()
+                if cursor.is_exhausted and self._leave(state, records):
+                    return False
+            except Exception as error:
+                if not records:
+                    self._cursor = None
+                    raise
+                cursor.defer(error)
+                return False
+            if ready:
+                self._hand_over(state, ready, records, mode, limit)
+            elif cursor.is_busy:
+                return False
+            elif now() >= self._yield_at:
+                return True
+        return False
+
+    def _next_cursor(self, mode: Mode) -> Cursor | None:
+        cursor, is_wanted = self._cursor, self._assignment.is_wanted
+        deserializers = None if mode is Mode.RAW else self._deserializers
+        if (
+            cursor
+            and cursor.is_current
+            and cursor.deserializers is deserializers
+            and is_wanted(cursor.state)
+        ):
+            return cursor
+        state = next(filter(is_wanted, self._assignment.buffered), None)
+        if state is None:
+            return None
+        self._cursor = Cursor(state, self._unpacking, deserializers)
+        return self._cursor
+
+    def _leave(self, state: PartitionState, records: list[Record]) -> bool:
+        """Go on to the next partition. Return True if its error has to wait."""
+        self._cursor = None
+        buffer = state.buffer
+        if not buffer.fetches and buffer.error is not None:
+            if records:
+                return True
+            self._assignment.raise_error_of(state)
+        self._assignment.rotate(state)
+        return False
+
+    def _hand_over(
+        self,
+        state: PartitionState,
+        ready: list[Record],
+        records: list[Record],
+        mode: Mode,
+        limit: int,
+    ) -> None:
+        assignment = self._assignment
+        count = SLICE if mode is Mode.ONE else limit - len(records)
+        if assignment.bound is not None:
+            count = min(count, bisect_left(ready, assignment.bound(state), key=offset_of))
+        if not count:
+            # A gap reaches over the bound.
+            state.advance(ready[0].offset, ready[0].leader_epoch)
+            return
+        taken = ready[:count]
+        if mode is Mode.ONE:
+            records.append(assignment.begin_run(state, taken, self._yield_at))
+            return
+        records += taken
+        assignment.hand_over(state, taken)
+        if mode is Mode.BATCH:
+            assignment.hold(state, place_of(taken[0]))
+
+    def _in_background(self, step: Callable[[], Awaitable[None]]) -> None:
+        async def perform() -> None:
+            await step()
+            self._assignment.readable.notify()
+
+        self._host.spawn(perform)

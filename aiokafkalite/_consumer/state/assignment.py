@@ -1,0 +1,178 @@
+"""The partitions that the consumer owns, which of them have records, and the latest hand-over."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import TypeAlias
+
+from ..._records.loops import handover
+from ..._runtime.waiting import Signal
+from ...errors import (
+    AuthenticationError,
+    BrokerError,
+    ClientStateError,
+    OffsetOutOfRangeError,
+    ProtocolError,
+)
+from ...types import OffsetAndMetadata, TopicPartition
+from .partition import PartitionState, Phase, Record
+
+Bound: TypeAlias = Callable[[PartitionState], float]
+"""Gives the offset before which a read stops in a partition."""
+
+
+class Assignment:
+    def __init__(self) -> None:
+        self.states: dict[TopicPartition, PartitionState] = {}
+        self.manual: dict[TopicPartition, PartitionState] = {}
+        """Those that came from `assign`, not from a subscription."""
+        self.buffered: dict[PartitionState, None] = {}
+        """Those that may have something to read, in the order in which they will be read."""
+        self.held: dict[PartitionState, None] = {}
+        """Those of the last hand-over, whose records the application may still be working on."""
+        self.run = handover.Run()
+        """Whatever could make it wrong to hand these records over calls `interrupt`."""
+        self.handed_count = 0
+        """Records handed over so far, counting those still in `run`."""
+        self.bound: Bound | None = None
+        """That of the latest read."""
+        self.resized = Signal()
+        """Partitions came or went."""
+        self.changed = Signal()
+        """The assignment changed, or a partition's position, phase or pause did."""
+        self.readable = Signal()
+        """A waiting read may be able to go on."""
+        self.ran_dry = Signal()
+        """A read begins to wait: nothing that is still buffered is of use to it."""
+        self._error: Exception | None = None
+
+    def __getitem__(self, partition: TopicPartition) -> PartitionState:
+        state = self.states.get(partition)
+        if state is None:
+            raise ClientStateError(
+                f"{partition} is not assigned to this consumer. Call assign() first or, in a "
+                "group, await wait_for_assignment() and use the partitions that it returns"
+            )
+        return state
+
+    def has(self, state: PartitionState) -> bool:
+        return self.states.get(state.partition) is state
+
+    def visible(self, *, is_in_hook: bool = False) -> list[PartitionState]:
+        """Those of an earlier subscription show only to the listener that hears of their end."""
+        return [state for state in self.states.values() if is_in_hook or not state.is_unsubscribed]
+
+    def add(self, partitions: Iterable[TopicPartition], phase: Phase) -> list[PartitionState]:
+        added = [PartitionState(tp, phase) for tp in sorted(partitions)]
+        self.states.update((state.partition, state) for state in added)
+        self.resized.notify()
+        self.notify()
+        return added
+
+    def remove(self, states: Iterable[PartitionState]) -> None:
+        for state in states:
+            if self.has(state):
+                del self.states[state.partition]
+            state.enter(Phase.LEAVING)
+            state.discard_buffer()
+            self.buffered.pop(state, None)
+        self.resized.notify()
+        self.notify()
+
+    def assign(self, wanted: Collection[TopicPartition]) -> None:
+        """Make `wanted` the manual assignment. Those that were in it keep their positions."""
+        dropped = [self.manual.pop(tp) for tp in self.manual.keys() - wanted]
+        new = [tp for tp in wanted if tp not in self.manual]
+        # What a subscription left behind is still committed for, but no longer to be seen.
+        self.remove([*dropped, *filter(None, map(self.states.get, new))])
+        self.manual.update((state.partition, state) for state in self.add(new, Phase.OPEN))
+
+    def seek(self, state: PartitionState, offset: int, epoch: int | None = None) -> None:
+        state.seek(offset, epoch, None)
+        self.notify()
+
+    def look_up(self, state: PartitionState, target: int) -> None:
+        state.seek(-1, None, target)
+        self.notify()
+
+    def refetch(self, state: PartitionState) -> None:
+        state.discard_buffer()
+        self.notify()
+
+    # Errors, which wait here for the next read.
+
+    def fail(self, state: PartitionState, error: Exception) -> None:
+        state.buffer.set_error(error)
+        self.mark_buffered(state)
+        self.changed.notify()
+
+    def raise_error_of(self, state: PartitionState) -> None:
+        """Raise a partition's error, if any. One that no seek can cure is cleared, to try again."""
+        if (error := state.buffer.error) is None:
+            return
+        may_pass = isinstance(error, BrokerError | AuthenticationError | ProtocolError)
+        if may_pass and not isinstance(error, OffsetOutOfRangeError):
+            state.buffer.set_error(None)
+            self.changed.notify()
+        raise error.with_traceback(None)
+
+    def set_error(self, error: Exception | None) -> None:
+        """Have the next read raise a problem of the subscription as a whole."""
+        self._error = error
+        self.notify()
+
+    def raise_error(self) -> None:
+        if self._error is not None:
+            error, self._error = self._error, None
+            raise error
+
+    # Reading.
+
+    def mark_buffered(self, state: PartitionState) -> None:
+        self.buffered[state] = None
+        self.readable.notify()
+
+    def rotate(self, state: PartitionState) -> None:
+        """Let the other partitions be read before `state` is read again."""
+        self.buffered.pop(state, None)
+        if state.buffer.fetches:
+            self.buffered[state] = None
+
+    def is_wanted(self, state: PartitionState) -> bool:
+        return state.is_readable and (self.bound is None or state.offset < self.bound(state))
+
+    def set_bound(self, bound: Bound | None) -> None:
+        if bound is not self.bound:
+            self.bound = bound
+            self.changed.notify()
+
+    def hand_over(self, state: PartitionState, records: list[Record]) -> None:
+        self.handed_count += len(records)
+        state.advance(records[-1].offset + 1, records[-1].leader_epoch)
+
+    def begin_run(self, state: PartitionState, records: list[Record], ends_at: float) -> Record:
+        """Hand over the first of `records`, and leave the others in `run` for `async for`."""
+        self.handed_count += len(records)
+        records.reverse()
+        first = state.last = records.pop()
+        self.run.begin(records, state, self.bound, ends_at)
+        self.held[state] = None
+        return first
+
+    def hold(self, state: PartitionState, first: OffsetAndMetadata) -> None:
+        state.hold(first)
+        self.held[state] = None
+
+    def finish_held(self) -> None:
+        """Asking for more is what makes the last records finished."""
+        self.interrupt()
+        for state in self.held:
+            state.finish_held()
+        self.held.clear()
+
+    def interrupt(self) -> None:
+        self.handed_count -= len(self.run.records)
+        self.run.records.clear()
+
+    def notify(self) -> None:
+        self.interrupt()
+        self.changed.notify()
+        self.readable.notify()

@@ -1,0 +1,165 @@
+"""Takes a record from `send` into a batch: serialize, partition, append.
+
+The packer appends a plain record to an open batch in one compiled call. All other records go
+through `RecordAppender.send`, which owns every error message and every wait.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import repeat
+from typing import Any
+
+from .._arguments import check_topic
+from .._config.producer import ProducerSettings
+from .._records.loops import pack
+from .._runtime.lifecycle import Core, Lifecycle, State
+from .._runtime.waiting import now
+from .._serialization import Headers
+from ..errors import ArgumentError, ArgumentTypeError, RecordTooLargeError
+from .arguments import invalid_partition, listed, plain_headers, plain_int, plain_timestamp
+from .buffer.accumulator import RecordAccumulator
+from .buffer.admission import Admission
+from .buffer.delivery import Callback, Delivery
+from .buffer.metadata import ProducerMetadata
+from .hooks import NO_HOOKS, Hooks, choose_partition
+from .transactions.manager import TransactionManager
+
+
+class RecordAppender:
+    def __init__(
+        self,
+        topics: ProducerMetadata,
+        admission: Admission,
+        accumulator: RecordAccumulator,
+        transactions: TransactionManager | None,
+        lifecycle: Lifecycle[Core],
+        settings: ProducerSettings,
+    ) -> None:
+        self._topics, self._admission, self._accumulator = topics, admission, accumulator
+        self._transactions, self._lifecycle, self._settings = transactions, lifecycle, settings
+        self.try_append: Callable[..., Delivery | None] = (
+            accumulator.packer.append if transactions is None else self._try_in_transaction
+        )
+        """Appends a serialized record if that needs no wait, or else returns None."""
+
+    async def send(
+        self,
+        hooks: Hooks,
+        topic: str,
+        value: object,
+        key: object,
+        partition: int | None,
+        timestamp: int | None,
+        headers: Any,
+        callback: Callback | None,
+    ) -> Delivery:
+        if self._lifecycle.state is not State.RUNNING:
+            self._check_may_send()
+        transactions, partitioner = self._transactions, hooks.partitioner
+        scope = transactions.writable() if transactions else None
+        known = self._topics.get(topic) if type(topic) is str else None
+        if known is None:
+            topic = check_topic(topic)
+        headers = () if headers is None else plain_headers(headers)
+
+        raw_key = None if key is None else hooks.keys.begin(key, topic, headers)
+        if raw_key is not None and type(raw_key) is not bytes:
+            raw_key, known = await hooks.keys.finish(raw_key, topic), None
+        raw_value = hooks.values.begin(value, topic, headers)
+        if raw_value is not None and type(raw_value) is not bytes:
+            raw_value, known = await hooks.values.finish(raw_value, topic), None
+
+        if partition is None and partitioner is not None and known is not None:
+            partition = choose_partition(partitioner, known, key, raw_key, value, raw_value)
+        if transactions:
+            transactions.writable(scope)
+        if hooks.has_any and (partition is not None or partitioner is None):
+            append = self._accumulator.packer.append
+            delivery = append(topic, raw_value, raw_key, partition, timestamp, headers, callback)
+            if delivery is not None:
+                return delivery
+
+        # The packer has declined it, so the record is checked here, and may have to wait.
+        if self._lifecycle.state is not State.RUNNING:
+            self._check_may_send()
+        known = known or self._topics.get(topic)
+        if callback is not None and not callable(callback):
+            raise ArgumentTypeError(f"callback must be callable, not {type(callback).__name__}")
+        timestamp = None if timestamp is None else plain_timestamp(timestamp)
+        size = self._checked_size(topic, pack.record_size(raw_value, raw_key, headers))
+        if partition is not None:
+            partition = plain_int(partition, "partition")
+            if known is not None and partition >= len(known.partitions):
+                await self._topics.refresh()
+                known = None
+        need = self._accumulator.memory.need(size)
+        if known is None or not self._admission.admits(need):
+            self._check_may_send()
+            known = await self._topics.admit(topic, need)
+            self._check_may_send()
+            if transactions:
+                transactions.writable(scope)
+        if partition is None and partitioner is not None:  # It has had to wait for the topic.
+            partition = choose_partition(partitioner, known, key, raw_key, value, raw_value)
+        elif partition is not None and not 0 <= partition < len(known.partitions):
+            raise invalid_partition(f"partition is {partition}", topic, len(known.partitions))
+        fields = raw_value, raw_key, timestamp, headers, callback
+        return self._accumulator.append(known, partition, size, fields, now())
+
+    async def send_many(
+        self, hooks: Hooks, topic: str, values: Any, keys: Any, headers: Headers | None
+    ) -> list[Delivery]:
+        """Take all the records through each of the same steps before the next."""
+        self._check_may_send()
+        transactions = self._transactions
+        scope = transactions.writable() if transactions else None
+        topic = check_topic(topic)
+        raw_values = values = listed(values, "values")
+        raw_keys = keys = [None] * len(values) if keys is None else listed(keys, "keys")
+        if len(keys) != len(values):
+            raise ArgumentError(f"There are {len(keys)} keys for {len(values)} values")
+        if not values:
+            return []
+        if hooks.has_any or not {*map(type, keys), *map(type, values)} <= {bytes, type(None)}:
+            raw_keys = await hooks.keys.all(keys, topic)
+            raw_values = await hooks.values.all(values, topic)
+        self._checked_size(topic, max(map(pack.record_size, raw_values, raw_keys, repeat(headers))))
+        partitions: Iterable[int | None] = repeat(None)
+        if hooks.partitioner is not None:
+            self._check_may_send()  # Serializing may have outlasted the producer.
+            known = self._topics.get(topic) or await self._topics.admit(topic, 0)
+            choose = partial(choose_partition, hooks.partitioner, known)
+            partitions = list(map(choose, keys, raw_keys, values, raw_values))
+        if transactions:
+            transactions.writable(scope)
+        try_append = self.try_append
+        deliveries: list[Delivery] = []
+        try:
+            for value, key, partition in zip(raw_values, raw_keys, partitions, strict=False):
+                deliveries.append(
+                    try_append(topic, value, key, partition, None, headers, None)
+                    or await self.send(NO_HOOKS, topic, value, key, partition, None, headers, None)
+                )
+        except Exception as error:
+            error.add_note(f"send_many had queued {len(deliveries)} of {len(raw_values)} records")
+            raise
+        return deliveries
+
+    def _try_in_transaction(self, *record: Any) -> Delivery | None:
+        assert self._transactions is not None
+        self._transactions.writable()
+        return self._accumulator.packer.append(*record)
+
+    def _checked_size(self, topic: str, size: int) -> int:
+        if pack.HEADER_SIZE + size > (limit := self._accumulator.size_limit):
+            is_request = limit == self._settings["max_request_size"]
+            raise RecordTooLargeError(
+                f"A record for {topic!r} takes {pack.HEADER_SIZE + size} bytes before compression, "
+                f"and {'max_request_size' if is_request else 'buffer_memory'} is {limit}: "
+                "shrink the record, or raise that setting"
+            )
+        return size
+
+    def _check_may_send(self) -> None:
+        is_spared = self._admission.spares_callbacks and self._accumulator.callbacks.is_caller
+        self._lifecycle.running(allow_stopping=is_spared)

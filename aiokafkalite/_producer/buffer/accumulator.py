@@ -1,0 +1,261 @@
+"""Holds every record from `send` until it is settled."""
+
+import asyncio
+from collections import OrderedDict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ..._config.producer import ProducerSettings
+from ..._records.loops import pack
+from ..._serialization import Headers
+from ...types import PartitionInfo
+from .callbacks import Callbacks
+from .delivery import Callback, Delivery, Outcome, ProducerBatch
+from .failures import Failure, UnseenFailures
+from .memory import BATCH_OVERHEAD, BufferMemory
+from .queues import OutgoingBatch, PartitionQueue, Topic
+
+_DEFAULT_LINGER = 0.005
+# A batch costs as much as some fifty records. Spread over many partitions, a sender at full speed
+# would have no time left to fill batches, so they linger for longer the more there are.
+_PRESSED_LINGER_PER_BATCH = 0.0002
+_LONGEST_PRESSED_LINGER = 0.25
+_PRESSED_SHARE_OF_DELIVERY_TIMEOUT = 0.1
+# Later in a batch, a record's two deltas and its length can take this much more than at its start.
+_DELTA_BYTES = 14
+_LEAST_CAPACITY = 256
+
+
+@dataclass
+class Totals:
+    """Counted by the batch, so that a record pays nothing."""
+
+    records_sent: int = 0
+    records_failed: int = 0
+    batches_sent: int = 0
+    bytes_sent: int = 0
+    retries: int = 0
+    splits: int = 0
+
+
+class RecordAccumulator:
+    """Opens, closes and settles batches. The sender takes them from `by_leader`.
+
+    `on_due` is told when there will be something to send. `on_failure`, if any, gets each failure
+    and whether it was numbered, in place of `unseen`: a transaction's records are reported as one.
+    """
+
+    def __init__(
+        self,
+        settings: ProducerSettings,
+        unseen: UnseenFailures,
+        on_due: Callable[[float], None],
+        on_failure: Callable[[Failure, bool], None] | None = None,
+    ) -> None:
+        buffer_memory, linger_ms = settings["buffer_memory"], settings["linger_ms"]
+        self.topics: dict[str, Topic] = {}
+        self.packer = pack.Packer(Delivery, self.topics, buffer_memory)
+        self.memory = BufferMemory(buffer_memory, self.packer)
+        self.callbacks = Callbacks(self.memory)
+        self.totals = Totals()
+        self.pending: OrderedDict[ProducerBatch, PartitionQueue] = OrderedDict()
+        """Every unsettled batch, oldest first."""
+        self.by_leader: dict[int | None, dict[PartitionQueue, None]] = {}
+        """The queues that hold a batch, so that idle partitions cost the sender nothing."""
+        self.serial = 0
+        """That of the newest batch."""
+        self.size_limit = min(settings["max_request_size"], buffer_memory)
+        # The packer checks no limit but a batch's room, so no batch may exceed one.
+        self._batch_size = min(settings["batch_size"], self.size_limit)
+        self._unseen, self._on_due, self._on_failure = unseen, on_due, on_failure
+        self._linger = _DEFAULT_LINGER if linger_ms is None else linger_ms / 1000
+        share = settings["delivery_timeout_ms"] / 1000 * _PRESSED_SHARE_OF_DELIVERY_TIMEOUT
+        self._longest_linger = min(_LONGEST_PRESSED_LINGER, share)
+        self._is_pressed = False
+        self._on_wait = self._hurry if linger_ms is None else None
+        self._hurried_serial = 0
+        self._flushes: deque[tuple[int, asyncio.Future[None]]] = deque()
+
+    def describe(
+        self, name: str, topic_id: bytes, partitions: Sequence[PartitionInfo], now: float
+    ) -> None:
+        """Take in a topic's metadata."""
+        if (topic := self.topics.get(name)) is None:
+            topic = self.topics[name] = Topic(name)
+        topic.describe(topic_id, partitions, now)
+        for partition, queue in topic.queues.items():
+            if (leader := topic.leader(partition)) != queue.leader:
+                if queue.waiting or queue.outgoing:
+                    self._unlist(queue)
+                    self.by_leader.setdefault(leader, {})[queue] = None
+                queue.follow(leader)
+
+    def append(
+        self,
+        topic: Topic,
+        partition: int | None,
+        size: int,
+        fields: tuple[bytes | None, bytes | None, int | None, Headers, Callback | None],
+        now: float,
+    ) -> Delivery:
+        """Queue a checked record of `size` bytes, for which memory has been admitted."""
+        if partition is None:
+            partition = topic.default_partition(fields[1], size, max(self._batch_size, 1))
+        queue = topic.queue(partition)
+        if topic.open[partition] is not None:
+            batch = queue.waiting[-1]
+            delivery = self.packer.put(batch, *fields)
+            if delivery is None and batch.size + size + _DELTA_BYTES <= self._batch_size:
+                self._grow(batch, batch.size + size + _DELTA_BYTES, 2 * len(batch.data))
+                delivery = self.packer.put(batch, *fields)
+            if delivery is not None:
+                return delivery
+            queue.close(batch)
+            self._hurry(batch)
+        batch = self._open(queue, size, now)
+        delivery = self.packer.put(batch, *fields)
+        assert delivery is not None
+        if batch.size >= self._batch_size:
+            queue.close(batch)
+            self._hurry(batch)
+        return delivery
+
+    def _open(self, queue: PartitionQueue, size: int, now: float) -> ProducerBatch:
+        self.serial += 1
+        charge = BATCH_OVERHEAD + pack.HEADER_SIZE
+        batch = ProducerBatch(queue.partition, self.serial, now, self._on_wait, charge)
+        self.memory.take(charge)
+        self._grow(batch, pack.HEADER_SIZE + size, _LEAST_CAPACITY + queue.last_size * 3 // 2)
+        if not queue.waiting and not queue.outgoing:
+            self.by_leader.setdefault(queue.leader, {})[queue] = None
+        queue.open(batch)
+        self.pending[batch] = queue
+        self._on_due(now + self._linger)
+        return batch
+
+    def _grow(self, batch: ProducerBatch, needed: int, wished: int) -> None:
+        """Allocate ahead of need only from a share of what is free: others need it too."""
+        capacity = len(batch.data)
+        wished = min(wished, self._batch_size, capacity + self.memory.free // 2)
+        extra = max(needed, wished) - capacity
+        batch.reserve(extra)
+        self.memory.take(extra)
+
+    def _hurry(self, batch: ProducerBatch) -> None:
+        batch.hurry()
+        self._on_due(0.0)
+
+    def hurry_all(self) -> None:
+        """End the lingering of every batch that exists now."""
+        if self._hurried_serial != self.serial:
+            self._hurried_serial = self.serial
+            self._on_due(0.0)
+
+    def due(self, batch: ProducerBatch) -> float:
+        """Return when `batch` has lingered enough."""
+        if batch.is_urgent or batch.serial <= self._hurried_serial:
+            return 0.0
+        if self._is_pressed:
+            stretched = min(len(self.pending) * _PRESSED_LINGER_PER_BATCH, self._longest_linger)
+            if stretched > self._linger:
+                return batch.created_at + stretched
+        return batch.created_at + self._linger
+
+    def press(self, is_pressed: bool) -> None:
+        """Note whether records come faster than one iteration of the event loop can take them."""
+        if self._is_pressed and not is_pressed:
+            self._on_due(0.0)
+        self._is_pressed = is_pressed and self._linger > 0
+
+    def move_to_back(self, queue: PartitionQueue) -> None:
+        """Have its leader's other queues served first, so that a full request starves none."""
+        queues = self.by_leader[queue.leader]
+        queues[queue] = queues.pop(queue)
+
+    def retry(self, batch: OutgoingBatch, at: float = 0.0, *, is_failure: bool = False) -> None:
+        self.totals.retries += 1
+        batch.send_again(at, is_failure=is_failure)
+
+    def split(self, queue: PartitionQueue, batch: OutgoingBatch) -> list[OutgoingBatch]:
+        self.totals.splits += 1
+        return queue.split(batch)
+
+    def succeed(
+        self, queue: PartitionQueue, batch: OutgoingBatch, base_offset: int, log_append_time: int
+    ) -> None:
+        totals = self.totals
+        totals.records_sent += batch.count
+        totals.bytes_sent += len(batch.data)
+        totals.batches_sent += 1
+        queue.note_error(None)
+        self._settle(queue, batch, Outcome(batch.start, base_offset, log_append_time, None))
+
+    def fail(self, queue: PartitionQueue, batch: OutgoingBatch, cause: BaseException) -> None:
+        indexes = range(batch.start, batch.start + batch.count)
+        maybe_written = batch.maybe_written or batch.is_in_flight
+        failure = Failure(queue.partition, batch.data, indexes, cause, maybe_written)
+        if batch.stamp is not None:
+            queue.sequence.break_off(may_heal=batch.is_in_flight or bool(batch.unanswered_by))
+        if self._on_failure is not None:
+            self._on_failure(failure, batch.stamp is not None)
+        self.totals.records_failed += batch.count
+        queue.end_attempt(batch)
+        self._settle(queue, batch, Outcome(batch.start, -1, -1, failure))
+
+    def fail_oldest(self, cause: BaseException) -> None:
+        """Fail what is left of the oldest batch, which is the first in its queue."""
+        batch, queue = next(iter(self.pending.items()))
+        while not batch.is_done:
+            self.fail(queue, queue.outgoing[0] if queue.outgoing else queue.take(), cause)
+
+    def fail_all(self, cause: BaseException) -> None:
+        while self.pending:
+            self.fail_oldest(cause)
+
+    def _settle(self, queue: PartitionQueue, batch: OutgoingBatch, outcome: Outcome) -> None:
+        for completed in queue.settle(batch, outcome):
+            self._finish(completed)
+        if not queue.outgoing and not queue.waiting:
+            self._unlist(queue)
+
+    def _finish(self, batch: ProducerBatch) -> None:
+        del self.pending[batch]
+        for outcome in batch.outcomes:
+            if outcome.failure is not None and self._on_failure is None:
+                self._report(batch, outcome.failure)
+        batch.finish()
+        if batch.callbacks:
+            self.callbacks.enqueue(batch)
+        self.memory.release(batch.charge)
+        while self._flushes and self._is_flushed(self._flushes[0][0]):
+            _, flushed = self._flushes.popleft()
+            if not flushed.done():
+                flushed.set_result(None)
+
+    def _report(self, batch: ProducerBatch, failure: Failure) -> None:
+        for delivery, _ in batch.done_callbacks:
+            if delivery._index in failure.indexes:
+                failure.mark_seen(delivery._index)
+        watched = {index for waiter, index in batch.waiters.items() if not waiter.done()}
+        watched.update(delivery._index for delivery in batch.callbacks[::2])
+        self._unseen.record(failure, batch.serial, sum(i in failure.indexes for i in watched))
+
+    def _unlist(self, queue: PartitionQueue) -> None:
+        queues = self.by_leader[queue.leader]
+        del queues[queue]
+        if not queues:
+            del self.by_leader[queue.leader]
+
+    def _is_flushed(self, serial: int) -> bool:
+        return not self.pending or next(iter(self.pending)).serial > serial
+
+    async def flush(self) -> None:
+        """Send all that is queued now, and wait until it is settled and its callbacks have run."""
+        self.hurry_all()
+        if self._is_flushed(self.serial):
+            await asyncio.sleep(0)  # Waiters that are already woken get to read their outcome.
+        else:
+            flushed: asyncio.Future[None] = asyncio.Future()
+            self._flushes.append((self.serial, flushed))
+            await flushed
+        await self.callbacks.catch_up()

@@ -1,0 +1,47 @@
+"""Wakes the sender: in the loop's next iteration, or at a given time."""
+
+import asyncio
+import contextvars
+
+from ..._runtime.waiting import NEVER, Signal, now
+
+
+class Alarm:
+    def __init__(self) -> None:
+        self.rang = Signal()
+        self.context = contextvars.Context()
+        """Sending must not keep alive, or log under, the context of whoever set it off."""
+        self._loop = asyncio.get_running_loop()
+        self._is_ringing = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = NEVER
+
+    def ring_soon(self) -> None:
+        if not self._is_ringing:
+            self._is_ringing = True
+            self._loop.call_soon(self._ring, context=self.context)
+
+    def ring_at(self, when: float) -> None:
+        """Keep one timer. One that is too early is left to run: that is cheaper than moving it."""
+        if when >= self._timer_at:
+            return
+        if (delay := when - now()) <= 0:
+            self.ring_soon()
+            return
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer_at = when
+        self._timer = self._loop.call_later(delay, self._on_timer, context=self.context)
+
+    def close(self) -> None:
+        self._timer_at = -NEVER
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _on_timer(self) -> None:
+        self._timer, self._timer_at = None, NEVER
+        self.ring_soon()
+
+    def _ring(self) -> None:
+        self._is_ringing = False
+        self.rang.notify()

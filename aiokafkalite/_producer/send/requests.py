@@ -1,0 +1,99 @@
+"""The Produce requests that await an answer, and what to do about a broker that gives none."""
+
+import contextlib
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeAlias
+
+from ..._cluster.routing import Router
+from ..._net.search import any_of
+from ..._protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
+from ..._runtime.host import Host
+from ..._runtime.waiting import NEVER, now
+from ...errors import KafkaError
+from ..buffer.queues import OutgoingBatch, PartitionQueue
+
+RequestBatches: TypeAlias = list[tuple[PartitionQueue, OutgoingBatch]]
+"""A request's batches. One that has an outcome by the time of the reply has expired."""
+
+_SUSPECT_AFTER = 1.0
+"""The seconds of silence after which a broker is suspected of having lost its partitions."""
+
+
+@dataclass
+class _Broker:
+    requests: dict[int, RequestBatches] = field(default_factory=dict)
+    heard_at: float = 0.0
+    is_inquiring: bool = False
+    inquired_at: float = 0.0
+
+
+class InFlightRequests:
+    """A frozen or cut-off leader never says that it was replaced, so the others are asked."""
+
+    def __init__(self, router: Router, host: Host) -> None:
+        self._router, self._host = router, host
+        self._brokers: defaultdict[int, _Broker] = defaultdict(_Broker)
+
+    def count(self, node_id: int) -> int:
+        return len(self._brokers[node_id].requests)
+
+    def add(self, node_id: int, batches: RequestBatches, time: float) -> None:
+        broker = self._brokers[node_id]
+        if not broker.requests:
+            broker.heard_at = time
+        broker.requests[id(batches)] = batches
+
+    def remove(self, node_id: int, batches: RequestBatches) -> None:
+        broker = self._brokers[node_id]
+        broker.heard_at = now()
+        del broker.requests[id(batches)]
+
+    def watch(self, time: float, *, may_recall: bool) -> None:
+        """Deal with silent brokers.
+
+        Only numbered batches may be recalled: a new leader can tell whether it has them already.
+        """
+        for node_id, broker in self._brokers.items():
+            if not broker.requests or time < broker.heard_at + _SUSPECT_AFTER:
+                continue
+            if may_recall:
+                for batches in broker.requests.values():
+                    _recall_moved(node_id, batches)
+            if not broker.is_inquiring and time >= broker.inquired_at + _SUSPECT_AFTER:
+                broker.is_inquiring = True
+                self._host.spawn(partial(self._inquire, node_id))
+
+    def next_look(self, time: float) -> float:
+        """Return when `watch` is due."""
+        is_waiting = any(broker.requests for broker in self._brokers.values())
+        return time + _SUSPECT_AFTER / 2 if is_waiting else NEVER
+
+    async def _inquire(self, silent_id: int) -> None:
+        """Not a refresh of the cache, which might put its question to the silent broker."""
+        broker, metadata = self._brokers[silent_id], self._router.metadata
+        others = [node for node in metadata.snapshot.brokers.values() if node.id != silent_id]
+        names = {queue.topic.name for batches in broker.requests.values() for queue, _ in batches}
+        topics = [MetadataRequestTopic(name=name) for name in names]
+        request = MetadataRequest(topics=topics, allow_auto_topic_creation=False)
+        with contextlib.suppress(KafkaError):  # The request's own timeout remains.
+            connection = await any_of(self._router.pool, others)
+            response = await connection.send(request, timeout=self._router.request_timeout)
+            for topic in response.topics:
+                for each in topic.partitions:
+                    place = topic.name or "", each.partition_index
+                    leader = each.leader_id, each.leader_epoch
+                    metadata.hint_leader(*place, *leader, response.brokers)
+        broker.is_inquiring, broker.inquired_at = False, now()
+
+
+def _recall_moved(node_id: int, batches: RequestBatches) -> None:
+    """Take out of a request, whose reply then means nothing to them, those led elsewhere now."""
+    kept: RequestBatches = []
+    for queue, batch in batches:
+        if batch.outcome is not None or queue.leader in (node_id, None):
+            kept.append((queue, batch))
+        else:
+            queue.abandon(batch)
+    batches[:] = kept
