@@ -4,7 +4,10 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from http.client import responses
+from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
+
+import msgspec
 
 from aiokafkalite._arguments import seconds
 from aiokafkalite.errors import ArgumentError, ConfigError, SchemaRegistryError
@@ -113,7 +116,7 @@ class EmbeddedRegistry:
     def register(
         self,
         subject: str,
-        schema: str | Mapping[str, Any] | list[Any],
+        schema: str | Path | dict[str, Any] | list[Any],
         type: Literal["AVRO", "JSON", "PROTOBUF"] = "AVRO",
         references: Iterable[tuple[str, str, int]] = (),
     ) -> int:
@@ -121,21 +124,29 @@ class EmbeddedRegistry:
 
         Each reference is a name, a subject and a version. A refusal raises `SchemaRegistryError`.
         """
-        if not isinstance(subject, str) or not isinstance(schema, str | Mapping | list):
+        if not isinstance(subject, str) or not isinstance(schema, str | Path | dict | list):
             raise ArgumentError(
-                "register takes a subject's name, and a schema as text or JSON data"
+                "register takes a subject's name, and a schema as text, a Path or JSON data"
             )
+        if isinstance(schema, Path):
+            schema = schema.read_text("utf-8-sig")
         store, place = self._store, Subject.parse(subject)
         text = schema if isinstance(schema, str) else json.dumps(schema)
-        listed = [Reference(*reference) for reference in references]
+        try:
+            triples = msgspec.convert(list(references), list[tuple[str, str, int]])
+        except msgspec.ValidationError as error:
+            raise ArgumentError(
+                f"Each reference must be a name, a subject and a version: {error}"
+            ) from None
+        listed = [Reference(*triple) for triple in triples]
         try:
             return self._thread.call(
                 lambda: store.register(place, store.parse(place, type, text, listed, False)).id
             )
         except RegistryRefusal as refusal:
-            error = SchemaRegistryError(refusal.message)
-            error.status, error.error_code = refusal.status, refusal.code
-            raise error from None
+            refused = SchemaRegistryError(refusal.message)
+            refused.status, refused.error_code = refusal.status, refusal.code
+            raise refused from None
 
     def subjects(self) -> dict[str, list[int]]:
         """Return each subject with the schema ids of its versions, less those that are deleted."""
@@ -212,8 +223,9 @@ class EmbeddedRegistry:
         return Fault(rule, self._thread)
 
     async def _exchange(self, request: RegistryRequest) -> Reply | None:
-        headers = sum(len(name) + len(value) for name, value in request.headers.items())
-        self._journal.add(request, request.method, len(request.path) + headers + len(request.body))
+        pairs = (*request.headers.items(), *request.query.items())
+        head = len(request.path) + sum(len(name) + len(value) for name, value in pairs)
+        self._journal.add(request, request.method, head + len(request.body))
         faults = claim(self._rules, request, None)
         await self._block(faults.get(Effect.HOLD_REQUEST))
         failure = faults.get(Effect.FAIL)

@@ -121,7 +121,8 @@ def answer(store: Store, request: RegistryRequest, base_path: str) -> Reply:
     except RecursionError:
         return Reply.of(invalid("it is nested too deeply"))
     # A string is a schema's own text, which is sent bare.
-    return Reply(200, (result if isinstance(result, str) else json.dumps(result)).encode())
+    text = result if isinstance(result, str) else json.dumps(result)
+    return Reply(200, text.encode(errors="backslashreplace"))
 
 
 def _route(store: Store, request: RegistryRequest, base_path: str) -> object:

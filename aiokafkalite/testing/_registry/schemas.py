@@ -4,7 +4,6 @@ import json
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NoReturn
 
 import msgspec
 
@@ -55,16 +54,16 @@ def parse(
         return Schema(type, text, kept)
     try:
         if type == "JSON":
-            document = json.loads(text, parse_constant=_refuse_constant)
+            document = json.loads(text)
             if not isinstance(document, dict | bool):
                 raise ValueError("a JSON Schema is an object or a boolean")
             return Schema(type, _compact(document, sort_keys=normalize), kept)
         known = {name: each for _, schema in references for name, each in schema.names.items()}
         parser = avro.Parser(known, normalize)
-        document = json.loads(avro.without_comments(text), parse_constant=_refuse_constant)
+        document = json.loads(avro.without_comments(text))
         root, spelling = parser.parse(document)
         return Schema(type, _compact(spelling), kept, root, parser.names)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise invalid(str(error)) from None
 
 
@@ -73,8 +72,6 @@ def invalid(reason: str) -> RegistryRefusal:
 
 
 def _compact(document: object, sort_keys: bool = False) -> str:
-    return json.dumps(document, separators=(",", ":"), ensure_ascii=False, sort_keys=sort_keys)
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not JSON")
+    return json.dumps(
+        document, separators=(",", ":"), ensure_ascii=False, allow_nan=False, sort_keys=sort_keys
+    )

@@ -49,6 +49,7 @@ class Server(socketserver.TCPServer):
         self._exchange = exchange
         self._connections: dict[socket.socket, threading.Thread] = {}
         self._loop = asyncio.get_running_loop()
+        self.socket.setblocking(False)
         self._loop.add_reader(self.socket, self.handle_request)
 
     @property
