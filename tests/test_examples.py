@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.extras import install_advice
 from tests.support.nodes import HOST, free_port
 from tests.support.programs import ROOT, run_python
 
@@ -19,7 +20,16 @@ async def test_example_runs_on_real_kafka(example, manual_servers, tmp_path):
 
 
 async def test_quickstart_needs_no_broker(tmp_path):
-    assert (await run_python(EXAMPLES / "quickstart.py", cwd=tmp_path)).check()
+    output = (await run_python(EXAMPLES / "quickstart.py", cwd=tmp_path)).check()
+    assert "Order(item='coffee', count=2)" in output
+    assert "-value': [1]}" in output
+
+
+async def test_quickstart_says_what_it_skips_without_the_extra(tmp_path):
+    program = "import runpy, sys; sys.modules['httpx'] = None; runpy.run_path(%r, None, '__main__')"
+    outcome = await run_python("-c", program % str(EXAMPLES / "quickstart.py"), cwd=tmp_path)
+    assert "skipped:  the typed record" in outcome.check()
+    assert install_advice("registry") in outcome.output
 
 
 async def refusal(*arguments, **options):

@@ -1,6 +1,7 @@
 """Each way of installing gives a package that works outside the checkout (`nox -s install`)."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -82,7 +83,17 @@ async def test_the_wheel_check_fails_without_the_compiled_loops(installation, tm
 
 async def test_quickstart_runs(installation, tmp_path):
     example = ROOT / "examples" / "quickstart.py"
-    assert (await run_python(example, cwd=tmp_path, python=installation.python)).check()
+    output = (await run_python(example, cwd=tmp_path, python=installation.python)).check()
+    assert "skipped:  the typed record" in output
+
+
+async def test_the_readmes_extra_is_enough_for_the_whole_quickstart(distributions, tmp_path):
+    extras = re.search(r"pip install '\.(\[.+?\])'", (ROOT / "README.md").read_text("utf-8"))[1]
+    [wheel], python = distributions.glob("*.whl"), tmp_path / "bin" / "python"
+    run_tool(sys.executable, "-m", "venv", "--without-pip", tmp_path)
+    run_tool(sys.executable, "-m", "pip", "--python", python, "install", f"{wheel}{extras}")
+    outcome = await run_python(ROOT / "examples" / "quickstart.py", cwd=tmp_path, python=python)
+    assert "Order(item='coffee', count=2)" in outcome.check()
 
 
 async def test_a_million_records_come_back(installation, real_broker, tmp_path):

@@ -17,6 +17,7 @@ from aiokafkalite.testing import EmbeddedKafka
 from tests.cli.helpers import fill
 from tests.support.extras import install_advice
 from tests.support.programs import ROOT, run_python
+from tests.testing.registry.rest import Rest
 
 SECRET = "hunter2-very-secret"
 
@@ -92,6 +93,19 @@ async def test_the_broker_serves_until_a_signal_and_takes_a_port(cli):
     await fill(SimpleNamespace(bootstrap_servers=address.strip()), "orders", [b"one"], partition=2)
     second.terminate()
     cli.finish(second).check()
+
+
+def test_the_broker_runs_a_registry_beside_it(cli):
+    first = cli.start("broker", "--registry")
+    first.stdout.readline()
+    url = first.stdout.readline().decode().strip()
+    with Rest(url) as rest:
+        assert rest.register("orders-value", '"string"') == 1
+    port = url.removeprefix("http://127.0.0.1:")
+    refusal = cli("broker", "--registry-port", port).error()
+    assert re.search(f"Cannot listen on port {port}.*--registry-port", refusal)
+    first.terminate()
+    cli.finish(first).check()
 
 
 def test_the_embedded_brokers_ports_must_all_exist():
