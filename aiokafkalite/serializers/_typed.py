@@ -22,6 +22,7 @@ import msgspec
 from ..errors import ConfigError
 from ._interface import Gives, SerializationContext, check_instance
 from ._json_schema import closed_schema, open_schema
+from ._raw import Raw
 from ._registered import Registered, SubjectStrategy
 from ._registry import SchemaRegistry
 from ._schema import Schema, SchemaReference
@@ -100,7 +101,7 @@ class Json(Registered[T]):
         else:
             self._dump = msgspec.json.Encoder().encode
             self._load = _decoder(msgspec.json.Decoder, type)
-        self._refused = () if _allows_bytes(type) else _BYTES
+        self._refused = frozenset(() if _allows_bytes(type) else (*_BYTES, Raw))
         if registry is None and schema is not None:
             raise ConfigError("schema needs registry=")
         self._text, self._open_text, title = "", "", ""
@@ -123,8 +124,8 @@ class Json(Registered[T]):
         return self._load if method == "deserialize" else self._encode
 
     def _encode(self, value: T) -> bytes:
-        if type(value) is not self._class:
-            if isinstance(value, self._refused):
+        if (cls := type(value)) is not self._class:
+            if cls in self._refused:
                 raise TypeError(
                     "Json would write these bytes as a base64 string. Wrap bytes that are already "
                     "serialized in Raw(...), or use Json(bytes) if base64 is meant"

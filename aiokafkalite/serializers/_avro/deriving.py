@@ -47,8 +47,9 @@ class _Deriver:
         for hint in options:
             schema = self._one(hint, place, namespace)
             key = schema if isinstance(schema, str) else schema.get("name", schema["type"])
-            if branches.setdefault(key, schema) != schema:
+            if key in branches:
                 raise TypeError(f"{place} has two alternatives that are both an Avro {key}")
+            branches[key] = schema
         schemas = list(branches.values())
         return schemas if len(schemas) > 1 else schemas[0]
 
@@ -62,11 +63,12 @@ class _Deriver:
             return _scalar(hint, place)
         name = record_name(hint)
         name = name if "." in name or not namespace else f"{namespace}.{name}"
+        owner = hint.cls if hint.shape == "enum" else hint.annotation
         if name in self._named:
-            if self._named[name] != hint.annotation:
+            if self._named[name] != owner:
                 raise TypeError(f"two classes are called {name}: give one an __avro_name__")
             return name
-        self._named[name] = hint.annotation
+        self._named[name] = owner
         if hint.shape == "enum":
             return {"type": "enum", "name": name, "symbols": list(enum_symbols(hint.cls).values())}
         fields = [self._field(each, name) for each in attributes(hint)]

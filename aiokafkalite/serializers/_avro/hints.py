@@ -44,8 +44,7 @@ class Hint(NamedTuple):
         """The class of its values, which is `object` if they may be anything."""
         origin = get_origin(self.annotation) or self.annotation
         if origin is Literal:
-            classes = set(map(type, get_args(self.annotation)))
-            return classes.pop() if len(classes) == 1 else object
+            return type(get_args(self.annotation)[0])
         return origin if isinstance(origin, type) and origin is not Any else object
 
     @property
@@ -85,10 +84,9 @@ def hints(annotation: Any, metadata: tuple[Any, ...] = ()) -> list[Hint]:
     if origin is Annotated or origin is Final:
         return hints(arguments[0], (*metadata, *arguments[1:]))
     if origin is Union or origin is types.UnionType:
-        return [hint for each in arguments for hint in hints(each, metadata)]
-    if origin is Literal and None in arguments:
-        others = tuple(each for each in arguments if each is not None)
-        return hints(None) + (hints(Literal[others], metadata) if others else [])
+        return _with_literals_by_class([h for each in arguments for h in hints(each, metadata)])
+    if origin is Literal:
+        return _with_literals_by_class([Hint(annotation, metadata)])
     if hasattr(annotation, "__supertype__"):
         return hints(annotation.__supertype__, metadata)
     if type(annotation).__name__ == "TypeAliasType":
@@ -96,6 +94,18 @@ def hints(annotation: Any, metadata: tuple[Any, ...] = ()) -> list[Hint]:
     if annotation is None or annotation is type(None):
         return [Hint(type(None), ())]
     return [Hint(annotation, metadata)]
+
+
+def _with_literals_by_class(options: list[Hint]) -> list[Hint]:
+    """Give each class one alternative, since a union of Avro's has one branch for it."""
+    literals = [each for each in options if get_origin(each.annotation) is Literal]
+    result = [each for each in options if each not in literals]
+    values = [value for each in literals for value in get_args(each.annotation)]
+    for cls in dict.fromkeys(map(type, values)):
+        if all(each.cls is not cls for each in result):
+            own = Literal[tuple(value for value in values if type(value) is cls)]
+            result.append(Hint(cls if cls is types.NoneType else own, ()))
+    return result
 
 
 def is_model(cls: type) -> bool:
@@ -128,7 +138,8 @@ def attributes(hint: Hint) -> list[Attribute]:
     if is_model(cls):
         if not cls.__pydantic_complete__ and hasattr(cls, "model_rebuild"):
             cls.model_rebuild()
-        return [_model_attribute(*each) for each in cls.__pydantic_fields__.items()]
+        fields = cls.__pydantic_fields__.items()
+        return [_model_attribute(*each) for each in fields if not each[1].exclude]
     if issubclass(cls, msgspec.Struct):
         return [
             _attribute(each, each.encode_name, each.type, msgspec.NODEFAULT)
@@ -184,6 +195,8 @@ def constructor(cls: Any) -> Callable[[dict[str, Any]], Any]:
 def record_name(hint: Hint) -> str:
     """Return the Avro name of a record's or an enum's class."""
     name = vars(hint.cls).get("__avro_name__")
+    if name is None and hint.shape == "enum":
+        return hint.cls.__name__
     if name is None:
         words = [
             hint.cls.__name__,

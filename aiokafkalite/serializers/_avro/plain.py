@@ -16,8 +16,7 @@ from .schema import Type
 
 def is_tagged(union: Type) -> bool:
     """Tell whether the plain value of a branch other than null is `{position: value}`."""
-    kinds = [branch.kind for branch in union.parts if branch.kind != "null"]
-    return len(kinds) > 1 or "union" in kinds
+    return sum(branch.kind != "null" for branch in union.parts) > 1
 
 
 class Plain:

@@ -44,13 +44,13 @@ class Reader:
     def __init__(self, writer: Type, reader: Type, *, is_framed: bool = False) -> None:
         self._name = writer.name
         # Confluent's format leaves out the length of a value that is nothing but bytes.
-        self._decode: Step = bytes if is_framed and writer.kind == "bytes" else Plain(writer).decode
-        self._convert = _Resolver().resolve(writer, reader, is_named=True)
+        decode: Step = bytes if is_framed and writer.kind == "bytes" else Plain(writer).decode
+        self._read = chain(decode, _Resolver().resolve(writer, reader, is_named=True))
 
     def read(self, data: bytes) -> Any:
         """Return the value in `data`, or raise an error that names the field at fault."""
         try:
-            return self._convert(self._decode(data))
+            return self._read(data)
         except Unresolvable as fault:
             error = require("fastavro", "avro").read.SchemaResolutionError
             raise error(fault.describe(self._name)) from None
@@ -76,7 +76,9 @@ def _likeness(writer: Type, reader: Type) -> int:
     if not writer.name:
         # Java allows one branch of each kind, but fastavro several with other logical types.
         return 2 + (str(writer) == str(reader))
-    if writer.name == reader.name or writer.name in reader.aliases:
+    if writer.name == reader.name:
+        return 4
+    if writer.name in reader.aliases:
         return 3
     short_names = [name.rpartition(".")[2] for name in (reader.name, *reader.aliases)]
     return 2 if writer.short_name in short_names else 0

@@ -143,6 +143,8 @@ class _Parser:
 
     def parse(self, schema: Any, namespace: str) -> Type:
         if isinstance(schema, list):
+            if any(isinstance(each, list) for each in schema):
+                raise ValueError(f"the union {reprlib.repr(schema)} holds another union")
             return Type("union", parts=[self.parse(each, namespace) for each in schema])
         schema = {"type": schema} if isinstance(schema, str) else schema
         kind = _member(schema, "type", str)

@@ -242,7 +242,7 @@ def _parse_own(schema: Any, referenced: Sequence[Any], setting: str) -> Type | N
 def _derive(annotation: Any) -> Any:
     try:
         return derive(annotation)
-    except (NameError, TypeError) as error:
+    except (NameError, RecursionError, TypeError) as error:
         raise ConfigError(f"Cannot make an Avro schema for {annotation!r}: {error}") from error
 
 

@@ -248,7 +248,7 @@ def _affinity(branch: Type, cls: type) -> int:
     holder = branch.binding or branch.logical
     if branch.kind == "record" and branch.binding and not branch.binding.cls:
         return -1
-    own = (holder and holder.cls) or PLAIN_CLASSES.get(branch.kind, object)
+    own = (holder and holder.cls) or PLAIN_CLASSES[branch.kind]
     if not issubclass(cls, own):
         return -1 if branch.kind == "record" and own is not dict else 0
     # The most derived class wins. A double keeps all of a float, and a map all of a dict.

@@ -276,7 +276,12 @@ class Generator:
         return schema
 
     def _evolve_union(self, branches):
-        kept = [each for each in branches if self._random.random() < 0.95]
+        # Records stay, since Java would read one whose branch is gone as any other that fits.
+        kept = [
+            each
+            for each in branches
+            if self._random.random() < 0.95 or expanded(each, self._named)["type"] == "record"
+        ]
         # A plain branch could take a logical type's bytes as a string, which they are not.
         has_logical = any("logicalType" in expanded(each, self._named) for each in branches)
         kept += self._random.sample(

@@ -100,6 +100,7 @@ def test_file_that_cannot_be_used_is_named(tmp_path, content, message):
         (dict, "Give it as type=dict"),
         (5, "5 has no valid 'type'"),
         (order(a="Line"), "'Line' is not defined"),
+        (["int", ["null"]], "holds another union"),
         ({"type": "array"}, "no valid 'items'"),
         ({"type": "fixed", "name": "F", "size": -1}, "impossible size"),
         (enum("RED RED"), "same name twice"),

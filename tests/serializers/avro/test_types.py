@@ -86,6 +86,9 @@ VALUES = [
     (Rank, Rank.HIGH),
     (Literal["a", "b"], "b"),
     (Literal[1, None], None),
+    (Literal["a"] | Literal["b", 1], "b"),
+    (Literal["a"] | str, "b"),
+    (Literal[Color.RED], Color.RED),
     (NewType("Id", int), 5),
     (int | None, None),
     (None | float | int, 5),
@@ -245,12 +248,14 @@ async def test_pydantics_types_and_constraints(registry):
         at: pydantic.AwareDatetime
         local: pydantic.NaiveDatetime
         color: Color
+        token: str = pydantic.Field("", exclude=True)
         id: UUID = pydantic.Field(default_factory=uuid4)
 
     local = MOMENT.replace(tzinfo=None)
     value = Order(price="1.50", link="http://localhost/a", at=MOMENT, local=local, color="red")
     schema, data = await registered(registry, Order, value)
     assert schema["fields"][0]["type"] == ["null", MONEY]
+    assert "token" not in [field["name"] for field in schema["fields"]]
     assert "default" not in schema["fields"][-1]
     assert await load(Avro(type=Order, registry=registry), data) == value
 
@@ -308,6 +313,7 @@ def test_wrong_value_is_not_written():
         (None, dict[int, str], "keys of an Avro map are strings"),
         (None, tuple[int, str], "items of an Avro array have one type"),
         (None, str | UUID, "Order.a has two alternatives that are both an Avro string"),
+        (None, str | timedelta, "both an Avro string"),
         (None, (int, "one"), "default of Order.a is no valid int"),
         (None, (int, None), "default of Order.a is no valid int"),
         (None, dataclass("Order", []), "two classes are called Order"),

@@ -53,6 +53,7 @@ def test_optional_record_is_a_plain_dict():
         (order(events=array(["null", PLACED, PAID])), "06 04 02 00 02 04 00"),
         ([{"type": "map", "values": "int"}, PAID], "02 02"),
         ([PAID, {"type": "map", "values": "int"}], "02 02 04 69 64 02 00"),
+        ([{**PLACED, "aliases": ["Paid"]}, PAID], "02 02"),
         (["double", "long"], "02 82 80 80 80 80 80 80 20"),
         ([DATE, MILLIS], "02 0a"),
         (["null", MILLIS, "long"], "04 0a"),
