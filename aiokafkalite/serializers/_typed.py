@@ -101,7 +101,7 @@ class Json(Registered[T]):
         else:
             self._dump = msgspec.json.Encoder().encode
             self._load = _decoder(msgspec.json.Decoder, type)
-        self._refused = frozenset(() if _allows_bytes(type) else (*_BYTES, Raw))
+        self._refused = frozenset[object](() if _allows_bytes(type) else (*_BYTES, Raw))
         if registry is None and schema is not None:
             raise ConfigError("schema needs registry=")
         self._text, self._open_text, title = "", "", ""

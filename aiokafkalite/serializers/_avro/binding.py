@@ -9,6 +9,8 @@ from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from pathlib import PurePath
 from typing import Annotated, Any, NoReturn, get_args
 from uuid import UUID
 
@@ -18,6 +20,7 @@ from .hints import Hint, attributes, constructor, hints, is_model, pydantic_clas
 from .schema import PLAIN_CLASSES, Binding, Type
 
 _AS_TEXT = (datetime, date, time, timedelta, Decimal, UUID)
+_AS_STR = (IPv4Address, IPv4Network, IPv6Address, IPv6Network, PurePath)
 _CONSTRAINTS = ("gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length", "tz")
 
 
@@ -42,6 +45,8 @@ def standard_class(hint: Hint) -> type:
         return classes.pop() if len(classes) == 1 else hint.cls
     if issubclass(hint.cls, bytearray):
         return bytes
+    if issubclass(hint.cls, _AS_STR):
+        return str
     bases = (bool, int, float, str, bytes, *_AS_TEXT)
     base = next((each for each in bases if issubclass(hint.cls, each)), None)
     return base or pydantic_class(hint) or hint.cls
@@ -201,7 +206,6 @@ def _container_binding(hint: Hint, is_validated: bool) -> Binding:
     def reduce(value: Any) -> Any:
         return list(value) if isinstance(value, Set) else value
 
-    # `typing.TypedDict` classes refuse `issubclass`.
     own = dict if plain is dict else cls
     return Binding(own, None if is_validated else build, reduce if is_set else None)
 
@@ -246,4 +250,6 @@ def _construct(cls: type, value: Any) -> Any:
 
 
 def _as_builtin(value: Any) -> Any:
+    if isinstance(value, _AS_STR):
+        return str(value)
     return sys.modules["pydantic"].TypeAdapter(type(value)).dump_python(value, mode="json")

@@ -57,6 +57,11 @@ class _Deriver:
         if (given := _given_schema(hint)) is not None:
             return given
         if hint.shape in ("array", "map"):
+            if hint.content is Any:
+                raise TypeError(
+                    f"{place} is {hint}, which does not give one type for what it holds. "
+                    "Use a Struct, a dataclass or a model, or give a schema"
+                )
             content = self.schema(_ordered(hint.content), place, namespace)
             return {"type": hint.shape, "items" if hint.shape == "array" else "values": content}
         if hint.shape == "scalar":

@@ -15,6 +15,7 @@ from typing import (
     Literal,
     NamedTuple,
     Union,
+    cast,
     get_args,
     get_origin,
     get_type_hints,
@@ -45,6 +46,8 @@ class Hint(NamedTuple):
         origin = get_origin(self.annotation) or self.annotation
         if origin is Literal:
             return type(get_args(self.annotation)[0])
+        if hasattr(origin, "__required_keys__"):
+            return dict  # A TypedDict refuses `isinstance`.
         return origin if isinstance(origin, type) and origin is not Any else object
 
     @property
@@ -103,7 +106,7 @@ def _with_literals_by_class(options: list[Hint]) -> list[Hint]:
     values = [value for each in literals for value in get_args(each.annotation)]
     for cls in dict.fromkeys(map(type, values)):
         if all(each.cls is not cls for each in result):
-            own = Literal[tuple(value for value in values if type(value) is cls)]
+            own = cast(Any, Literal)[tuple(value for value in values if type(value) is cls)]
             result.append(Hint(cls if cls is types.NoneType else own, ()))
     return result
 

@@ -6,7 +6,8 @@ import json
 from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Annotated, Any, Generic, Literal, NewType, TypeVar
+from ipaddress import IPv4Address
+from typing import Annotated, Any, Generic, Literal, NewType, TypedDict, TypeVar
 from uuid import UUID, uuid4
 
 import msgspec
@@ -82,6 +83,7 @@ VALUES = [
     (timedelta, timedelta(-1, 2, 3)),
     (UUID, UUID(int=5)),
     (Decimal, Decimal("-12.340000000")),
+    (IPv4Address, IPv4Address("127.0.0.1")),
     (Color, Color.BLUE),
     (Rank, Rank.HIGH),
     (Literal["a", "b"], "b"),
@@ -295,6 +297,15 @@ def test_constraints_are_checked_on_reading(cls):
         Avro(type=cls).deserialize(b"\0")
 
 
+def test_typed_dict_is_a_dict_and_needs_a_schema():
+    class Order(TypedDict):
+        id: int
+
+    assert Avro(order(id="int"), type=Order).deserialize(b"\2") == {"id": 1}
+    with pytest.raises(ConfigError, match="or give a schema"):
+        Avro(type=Order)
+
+
 def test_wrong_value_is_not_written():
     with pytest.raises(TypeError, match="expected Point, not dict"):
         Avro(type=Point).serialize({"x": 1})
@@ -310,6 +321,7 @@ def test_wrong_value_is_not_written():
         (order(a=array("string")), list[int], "shop.Order.a is string"),
         (order(b="int"), int, "Order needs the field 'a', which shop.Order lacks"),
         (None, Any, "Order.a is Any, for which Avro has no type"),
+        (None, dict, "Order.a is dict, which does not give one type"),
         (None, dict[int, str], "keys of an Avro map are strings"),
         (None, tuple[int, str], "items of an Avro array have one type"),
         (None, str | UUID, "Order.a has two alternatives that are both an Avro string"),
