@@ -65,6 +65,9 @@ class Batch(Protocol):
         their headers, number more than `max_elements`.
         """
 
+    def record_count(self, payload: Buffer) -> int:
+        """Return how many records the batch claims to hold."""
+
     def is_abort_marker(self, payload: Buffer) -> bool:
         """Tell whether this is a control batch that ends a transaction by aborting it."""
 
@@ -161,6 +164,9 @@ class RecordBatch:
         if len(payload) > max_elements * LEAST_HEADER_BYTES or self._count > max_elements:
             check_elements(payload, self._count, max_elements)
         return payload
+
+    def record_count(self, payload: Buffer) -> int:
+        return int(self._count)
 
     def is_abort_marker(self, payload: Buffer) -> bool:
         if not self.is_control:

@@ -70,6 +70,9 @@ class LegacyMessage:
             check_count(sum(1 for _ in islice(_split(inner), max_elements + 1)), max_elements)
         return self._rewrite(outer, _inner_messages(inner, check_crc))
 
+    def record_count(self, payload: Buffer) -> int:
+        return int(_SUMMARY.unpack_from(payload)[1])
+
     def is_abort_marker(self, payload: Buffer) -> bool:
         return False
 

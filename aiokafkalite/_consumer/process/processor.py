@@ -17,6 +17,7 @@ from ..read.reader import Mode, Reader
 from ..state.assignment import Assignment
 from ..state.partition import PartitionState, Record
 from .handling import Handling
+from .memory import MemoryShares
 from .scheduler import Scheduler
 from .window import Window, Work
 
@@ -43,15 +44,13 @@ class Processor:
         self._reader = reader
         self._assignment = assignment
         self._handling = handling
-        self._memory_limit = memory_limit
+        self._memory = MemoryShares(memory_limit, assignment, assignment.notify)
         self._ordering = ordering
         self._tasks = anyio.create_task_group()
         self._scheduler = Scheduler(self, self._tasks, whole_number(concurrency, "concurrency", 1))
         self._max_ahead = whole_number(max_ahead, "max_ahead", 1)
         self._drain_timeout = drain_timeout
         self._windows: dict[PartitionState, Window] = {}
-        self._memory = 0
-        self._is_out_of_memory = False
         self._has_ended = False
         self._settled = Signal()
         self._error: BaseException | None = None
@@ -101,7 +100,7 @@ class Processor:
 
     def finish(self, work: Work) -> None:
         if work.window.finish(work):
-            self._wake_reader()
+            self._assignment.notify((work.window.state,))
 
     def fail(self, work: Work, error: BaseException) -> None:
         if not isinstance(error, Exception):
@@ -121,10 +120,7 @@ class Processor:
     def release(self, work: Work) -> None:
         if work.window.release():
             self._settled.notify()
-        self._memory -= work.size
-        if self._is_out_of_memory and self._memory <= 0.9 * self._memory_limit:
-            self._is_out_of_memory = False
-            self._wake_reader()
+        self._memory.release(work.window.state, work.size)
 
     # Taking records.
 
@@ -132,10 +128,9 @@ class Processor:
         bound, limit = self._bound, min(SLICE, self._max_ahead)
         try:
             while records := await self._reader.read(
-                Mode.RAW, limit, NEVER, bound, self._has_failed
+                Mode.RAW, limit, NEVER, bound, self._has_failed, self._memory.room
             ):
                 self._scheduler.add(self._take(records))
-                self._is_out_of_memory = self._memory >= self._memory_limit
         except Exception as error:
             self._error = self._error or error
 
@@ -143,13 +138,13 @@ class Processor:
         return self._error is not None
 
     def _bound(self, state: PartitionState) -> float:
-        if self._is_out_of_memory or self._error is not None:
+        if self._error is not None:
             return -math.inf
         window = self._windows.get(state)
         if window is None:
             window = self._windows[state] = Window(state, self._max_ahead)
             state.track(window.first_unfinished)
-        return window.bound()
+        return window.bound() if self._memory.admits(state) else -math.inf
 
     def _take(self, records: list[Record]) -> Iterator[Work]:
         states = self._assignment.states
@@ -165,7 +160,7 @@ class Processor:
                 tenure = record._tenure
                 window = self._windows[states[TopicPartition(record.topic, record.partition)]]
             work = window.add(record, self._ordering_key(window, record))
-            self._memory += work.size
+            self._memory.charge(window.state, work.size)
             yield work
 
     def _ordering_key(self, window: Window, record: Record) -> Hashable | None:
@@ -174,10 +169,6 @@ class Processor:
         if self._ordering == "none" or record.key is None:
             return None
         return window.state.partition, record.key
-
-    def _wake_reader(self) -> None:
-        self._assignment.readable.notify()
-        self._assignment.changed.notify()
 
     def _rewind(self) -> None:
         """Put each position back to its first unfinished record, for commits and later reads."""

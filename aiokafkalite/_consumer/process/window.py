@@ -6,10 +6,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from ...types import OffsetAndMetadata
+from ..read.cursor import RECORD_OVERHEAD
 from ..state.partition import PartitionState, Record, place_of
-
-_OVERHEAD = 300
-"""Roughly what a record and its bookkeeping take, beyond key and value."""
 
 
 @dataclass(slots=True, eq=False)
@@ -36,7 +34,7 @@ class Window:
         self._is_full = False
 
     def add(self, record: Record, ordering_key: Hashable | None) -> Work:
-        size = _OVERHEAD + len(record.key or b"") + len(record.value or b"")
+        size = RECORD_OVERHEAD + len(record.key or b"") + len(record.value or b"")
         for name, content in record.headers:
             size += len(name) + len(content or b"")
         work = Work(self, record, record.offset, size, ordering_key)

@@ -26,6 +26,10 @@ from ..state.partition import PartitionState, Record
 from .deserializers import Deserializers
 
 SLICE = 500
+SLICE_BYTES = 4 * 2**20
+"""A slice ends at this many records or, once they are decompressed, at about this many bytes."""
+RECORD_OVERHEAD = 300
+"""Roughly what a record and its bookkeeping take, beyond key and value."""
 _THREAD_BYTES = 128 * 1024
 """A compressed batch this large is opened in a thread, to keep the loop responsive."""
 _DECODING_TIME = 0.005
@@ -50,7 +54,10 @@ class Cursor:
         self.is_busy = False
         self.is_exhausted = False
         """The buffer is empty, or other partitions are due: this one has had a slice."""
+        self.record_size = RECORD_OVERHEAD
+        """The memory that a record of the open batch takes, on average."""
         self._served = 0
+        self._served_bytes = 0
         self._seeks = state.seeks
         self._buffer = state.buffer
         self._unpacking = unpacking
@@ -85,7 +92,9 @@ class Cursor:
                 self._decode()
             elif self._take is not None:
                 self._unpack(self._take)
-            elif self._served >= SLICE or not self._open_next():
+            elif (
+                self._served >= SLICE or self._served_bytes >= SLICE_BYTES or not self._open_next()
+            ):
                 break
         self.is_exhausted = True
         return []
@@ -135,9 +144,11 @@ class Cursor:
         state = self.state
         reader = self._guard(batch.reader, payload, *state.partition, state.tenure, state.offset)
         self._take = reader.take
+        self._served_bytes += len(payload)
+        self.record_size = RECORD_OVERHEAD + len(payload) // max(1, batch.record_count(payload))
 
     def _unpack(self, take: Callable[[int], list[Record]]) -> None:
-        records = self._guard(take, SLICE)
+        records = self._guard(take, min(SLICE, 1 + SLICE_BYTES // self.record_size))
         self._served += len(records)
         if not records:
             self._close_batch()

@@ -5,9 +5,11 @@ so a read that is cancelled has consumed nothing.
 """
 
 import asyncio
+import math
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
+from typing import TypeAlias
 
 from ..._config.consumer import ConsumerSettings
 from ..._runtime.host import Host
@@ -15,12 +17,17 @@ from ..._runtime.waiting import now
 from ..state.assignment import Assignment, Bound
 from ..state.partition import PartitionState, Record, place_of
 from ..state.poll_state import PollState
-from .cursor import SLICE, Cursor, Unpacking, offset_of
+from .cursor import SLICE, SLICE_BYTES, Cursor, Unpacking, offset_of
 from .deserializers import Deserializers
 
 _TIME_SLICE = 0.002
 _COUNT_SLICE = 10_000
 """A loop that always finds records still lets other tasks run, after this time or count."""
+_LONGEST_READ = 0.01
+"""A read that decompresses much, or deserializes, returns what it has this long after its slice."""
+
+Room: TypeAlias = Callable[[PartitionState], float]
+"""Gives the bytes at which a read stops, when it has come to a partition."""
 
 
 class Mode(Enum):
@@ -57,6 +64,7 @@ class Reader:
         )
         self._cursor: Cursor | None = None
         self._yield_after = 0
+        self._budget = settings["fetch_buffer_bytes"]
 
     def close(self) -> None:
         self._is_closed = True
@@ -70,8 +78,12 @@ class Reader:
         deadline: float,
         bound: Bound | None = None,
         is_done: Callable[[], bool] | None = None,
+        room: Room | None = None,
     ) -> list[Record]:
-        """Return up to `limit` records; none at the deadline, once closed, or if `is_done()`."""
+        """Return up to `limit` records; none at the deadline, once closed, or if `is_done()`.
+
+        They pass `room`, by default the budget, by about one record at most.
+        """
         assignment = self._assignment
         assignment.finish_held()
         assignment.set_bound(bound)
@@ -88,7 +100,7 @@ class Reader:
                         break
                 has_more = False
                 if not self._poll_state.is_barred and not self._must_wait():
-                    has_more = self._collect(records, mode, limit)
+                    has_more = self._collect(records, mode, limit, room)
                 if records or (is_done is not None and is_done()):
                     break
                 if has_yielded and now() >= deadline:
@@ -109,9 +121,10 @@ class Reader:
         self._yield_at = now() + _TIME_SLICE
         self._yield_after = self._assignment.handed_count + _COUNT_SLICE
 
-    def _collect(self, records: list[Record], mode: Mode, limit: int) -> bool:
+    def _collect(self, records: list[Record], mode: Mode, limit: int, room: Room | None) -> bool:
         """Hand over what is at hand. Return True if only the time slice cut that short."""
         self._assignment.raise_error()
+        size = 0
         while len(records) < limit and (cursor := self._next_cursor(mode)) is not None:
             state = cursor.state
             try:
@@ -125,7 +138,15 @@ class Reader:
                 cursor.defer(error)
                 return False
             if ready:
-                self._hand_over(state, ready, records, mode, limit)
+                free = (self._budget if room is None else room(state)) - size
+                if records and free <= 0:
+                    return False
+                count = SLICE if mode is Mode.ONE else limit - len(records)
+                count = min(count, max(1, math.ceil(free / cursor.record_size)))
+                size += cursor.record_size * self._hand_over(state, ready, records, mode, count)
+                is_costly = size >= SLICE_BYTES or cursor.deserializers is not None
+                if is_costly and now() >= self._yield_at + _LONGEST_READ:
+                    return True
             elif cursor.is_busy:
                 return False
             elif now() >= self._yield_at:
@@ -165,24 +186,25 @@ class Reader:
         ready: list[Record],
         records: list[Record],
         mode: Mode,
-        limit: int,
-    ) -> None:
+        count: int,
+    ) -> int:
+        """Hand over up to `count` of `ready`, and return how many those were."""
         assignment = self._assignment
-        count = SLICE if mode is Mode.ONE else limit - len(records)
         if assignment.bound is not None:
             count = min(count, bisect_left(ready, assignment.bound(state), key=offset_of))
         if not count:
             # A gap reaches over the bound.
             state.advance(ready[0].offset, ready[0].leader_epoch)
-            return
+            return 0
         taken = ready[:count]
         if mode is Mode.ONE:
             records.append(assignment.begin_run(state, taken, self._yield_at))
-            return
+            return 1
         records += taken
         assignment.hand_over(state, taken)
         if mode is Mode.BATCH:
             assignment.hold(state, place_of(taken[0]))
+        return len(taken)
 
     def _in_background(self, step: Callable[[], Awaitable[None]]) -> None:
         async def perform() -> None:

@@ -172,7 +172,8 @@ class Assignment:
         self.handed_count -= len(self.run.records)
         self.run.records.clear()
 
-    def notify(self) -> None:
+    def notify(self, states: Iterable[PartitionState] | None = None) -> None:
+        """Tell the reader and the background tasks that `states`, by default all, have changed."""
         self.interrupt()
         self.changed.notify()
         self.readable.notify()
