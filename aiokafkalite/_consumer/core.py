@@ -73,7 +73,7 @@ class ConsumerCore(ClientCore):
             settings,
             lifecycle.fail,
         )
-        reset = ResetPolicy(assignment, subscription, settings)
+        reset = self.reset = ResetPolicy(assignment, subscription, settings)
         self._resolver = Resolver(router, host, assignment, committer, reset, settings)
         self.fetcher = Fetcher(router, host, assignment, reset, settings)
         self.reader = Reader(
@@ -136,7 +136,7 @@ class ConsumerCore(ClientCore):
         manual, states = self._assignment.manual, self._assignment.states
         self.committer.retire([state for tp, state in manual.items() if tp not in wanted])
         if any(tp in states and tp not in manual for tp in wanted):
-            self.rebalancer.set_departing(True)
+            self.rebalancer.end_membership()
 
     def group_metadata(self) -> GroupMetadata:
         if self._settings["enable_auto_commit"]:

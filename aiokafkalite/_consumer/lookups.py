@@ -86,6 +86,16 @@ class Lookups:
         found = await self.offsets(dict.fromkeys(partitions, edge.value), deadline)
         return {tp: at.offset for tp, at in found.items()}
 
+    async def hidden_ends(
+        self, partitions: Iterable[TopicPartition], deadline: float
+    ) -> dict[TopicPartition, int]:
+        """Return the high watermarks, if `isolation_level` can end a read before them."""
+        if not self._read_committed:
+            return {}
+        times = dict.fromkeys(partitions, Target.LATEST.value)
+        found = await list_offsets(self._router, times, deadline, read_committed=False)
+        return {tp: at.offset for tp, at in found.items()}
+
     async def offsets(
         self, times: Mapping[TopicPartition, int], deadline: float
     ) -> dict[TopicPartition, OffsetAndTimestamp]:

@@ -1,5 +1,7 @@
 """An iteration that ends at the offsets where the partitions ended when it began."""
 
+import logging
+
 from .._runtime.lifecycle import Lifecycle, State
 from .._runtime.waiting import now
 from ..errors import ClientStateError
@@ -8,6 +10,8 @@ from .core import ConsumerCore
 from .state.assignment import Assignment, Bound
 from .state.partition import Record, Target
 from .state.subscription import Subscription
+
+logger = logging.getLogger("aiokafkalite")
 
 
 class UntilEnd:
@@ -25,6 +29,9 @@ class UntilEnd:
         self._subscription = subscription
         self._timeout = timeout
         self._ends: dict[TopicPartition, int] = {}
+        self._beginnings: dict[TopicPartition, int] = {}
+        """Looked up only if `auto_offset_reset` may be why there is nothing to read."""
+        self._high_watermarks: dict[TopicPartition, int] = {}
         self._has_begun = False
 
     async def read(self) -> Record:
@@ -35,7 +42,11 @@ class UntilEnd:
                 if self._lifecycle.state is State.RUNNING or self._lifecycle.failure is not None:
                     raise
                 raise StopAsyncIteration from None
-        return await self._core.next_record(self.bound, self._is_done)
+        try:
+            return await self._core.next_record(self.bound, self._is_done)
+        except StopAsyncIteration:
+            self._warn_of_omissions()
+            raise
 
     async def _begin(self) -> None:
         deadline = now() + self._timeout
@@ -48,8 +59,39 @@ class UntilEnd:
             for name in self._subscription.topics & topics.keys()
             for index in range(len(topics[name].partitions))
         }
-        self._ends = await self._core.lookups.edges(partitions, Target.LATEST, deadline)
+        lookups = self._core.lookups
+        if self._core.reset.skips_old_records and not self._assignment.handed_count:
+            self._beginnings = await lookups.edges(partitions, Target.EARLIEST, deadline)
+        # In this order, only an open transaction can put an end below its high watermark.
+        self._high_watermarks = await lookups.hidden_ends(partitions, deadline)
+        self._ends = await lookups.edges(partitions, Target.LATEST, deadline)
         self._has_begun = True
+
+    def _warn_of_omissions(self) -> None:
+        """An iteration that leaves records out looks like one over a topic without them."""
+        skipped, blocked = [], []
+        for state in self._assignment.visible():
+            if (end := self._ends.get(partition := state.partition)) is None:
+                continue
+            if self._beginnings.get(partition, end) < end and self._core.reset.began_at_end(state):
+                skipped.append(partition)
+            if self._high_watermarks.get(partition, end) > end:
+                blocked.append(partition)
+        self._beginnings, self._high_watermarks = {}, {}
+        if skipped:
+            logger.warning(
+                "until_end() left out the records that were already in %s: with no committed "
+                "offset, auto_offset_reset='latest' starts after them. To read them, set it to "
+                "'earliest', or call seek_to_beginning() first",
+                _some(skipped),
+            )
+        if blocked:
+            logger.warning(
+                "until_end() stopped before the last records of %s, which are in or behind an "
+                "open transaction. Read again once that has ended, or set "
+                "isolation_level='read_uncommitted'",
+                _some(blocked),
+            )
 
     def _is_done(self) -> bool:
         if self._subscription.is_active and not self._core.rebalancer.is_settled:
@@ -59,3 +101,8 @@ class UntilEnd:
             or (state.target is None and state.offset >= self._ends[state.partition])
             for state in self._assignment.visible()
         )
+
+
+def _some(partitions: list[TopicPartition]) -> str:
+    first, others = min(partitions), len(partitions) - 1
+    return f"{first} and {others} more" if others else str(first)

@@ -11,10 +11,11 @@ from ..._cluster.coordinator import Coordinator
 from ..._cluster.offsets import fetch_committed
 from ..._cluster.routing import Router
 from ..._config.consumer import ConsumerSettings
+from ..._protocol.primitives import NO_UUID
 from ..._runtime.host import Host
 from ..._runtime.waiting import NEVER, Signal, now
 from ...errors import ClientStateError
-from ...types import TopicPartition
+from ...types import OffsetAndMetadata, TopicPartition
 from ..arguments import ToCommit
 from ..state.assignment import Assignment
 from ..state.member import GroupMember
@@ -31,7 +32,7 @@ _BACKLOG = 10_000
 """With this many commits unreported, reading waits."""
 _MAX_BACKLOG = 100_000
 _REFRESH = 3600.0
-"""Offsets of manually assigned partitions expire, so auto-commit repeats unchanged ones."""
+"""Offsets expire unless members are subscribed, so auto-commit repeats unchanged ones."""
 
 
 class _Floor(NamedTuple):
@@ -39,7 +40,9 @@ class _Floor(NamedTuple):
 
     seeks: int
     offset: int
-    committed_at: float = 0.0
+    committed_at: float = -NEVER
+    metadata: str = ""
+    """What was committed with the offset, which a repeat keeps."""
 
 
 class _Call(NamedTuple):
@@ -65,6 +68,7 @@ class Committer:
         self._host = host
         self._coordinator = coordinator
         self._assignment = assignment
+        self._subscription = subscription
         self._member = member
         self._settings = settings
         self._queue = CommitQueue()
@@ -111,9 +115,12 @@ class Committer:
                 states.append(state)
         return self._add(entries, deadline, callback, states)
 
-    def note_committed(self, state: PartitionState, offset: int) -> None:
-        """Take note that a position was just set to the group's committed offset."""
-        self._floors[state] = _Floor(state.seeks, offset, now())
+    def note_committed(self, state: PartitionState, found: OffsetAndMetadata) -> None:
+        """Take note that a position was just set to the group's committed offset.
+
+        Its age is unknown, so the first auto-commit repeats it, or it could expire.
+        """
+        self._floors[state] = _Floor(state.seeks, found.offset, metadata=found.metadata)
 
     def retire(self, states: Collection[PartitionState]) -> None:
         """Commit for partitions that `assign` drops, and then end their tenures."""
@@ -213,8 +220,9 @@ class Committer:
         floors = {}
         for state in states:
             # A deliberate rewind is not to be undone by auto-commit, until more is read.
-            finished, offset = state.finished(), entries[state.partition].offset.offset
-            floors[state] = _Floor(state.seeks, max(offset, finished.offset if finished else -1))
+            finished, (offset, metadata, _) = state.finished(), entries[state.partition].offset
+            offset = max(offset, finished.offset if finished else -1)
+            floors[state] = _Floor(state.seeks, offset, metadata=metadata)
         offsets = {partition: entry.offset for partition, entry in entries.items()}
         handle = CommitHandle(offsets, callback, self._is_caller_a_callback)
         commit = self._queue.add(entries, deadline)
@@ -237,15 +245,26 @@ class Committer:
                 finished is None
                 or state.tenure.has_ended
                 or self._queue.is_pending(state.partition)
+                or self._is_deleted(state)
             ):
                 continue
             floor = self._floor(state)
             is_aging = finished.offset == floor.offset and now() > floor.committed_at + _REFRESH
             if finished.offset > floor.offset or is_aging:
                 due.append(state)
+                finished = finished._replace(metadata=floor.metadata) if is_aging else finished
                 entries[state.partition] = Entry(finished, state.tenure)
         if entries:
             self._add(entries, deadline, states=due)
+
+    def _is_deleted(self, state: PartitionState) -> bool:
+        """A commit names its topic, so it would apply to one that has taken the name since."""
+        snapshot, name = self._router.metadata.snapshot, state.partition.topic
+        if (topic := snapshot.topics.get(name)) is not None:
+            return state.topic_id not in (topic.id, NO_UUID)
+        # A pattern's deleted topic is merely no longer listed.
+        is_unlisted = name not in snapshot.error_codes and self._subscription.includes(name)
+        return is_unlisted and state.topic_id != NO_UUID
 
     def _floor(self, state: PartitionState) -> _Floor:
         floor = self._floors.get(state)

@@ -1,6 +1,7 @@
 """`auto_offset_reset`: where reading goes on when a position is missing or is not in the log."""
 
 import logging
+from weakref import WeakKeyDictionary
 
 from ..._config.consumer import ConsumerSettings
 from ...errors import BrokerError, LogTruncationError, NoOffsetError
@@ -22,13 +23,28 @@ class ResetPolicy:
         self._name = settings["auto_offset_reset"]
         self._target = _TARGETS[self._name]
         """What the resolver is to look up, or None if the application must hear of it instead."""
+        self._sent_to_end: WeakKeyDictionary[PartitionState, int] = WeakKeyDictionary()
+        """The partitions that began at their end, each with its count of seeks at the time."""
+
+    @property
+    def skips_old_records(self) -> bool:
+        return self._target is Target.LATEST
+
+    def began_at_end(self, state: PartitionState) -> bool:
+        """Tell whether this policy, and not the application or a commit, chose the position."""
+        # Finding the end counts as one more seek.
+        return self._sent_to_end.get(state) == state.seeks - 1
 
     def on_no_offset(self, state: PartitionState) -> None:
-        if self._target is not None:
+        if self._target is Target.LATEST:
             # All of a partition that is newer than the subscription is news: skipping to its end
             # would lose what was written before we noticed it.
-            is_new = self._subscription.appeared_later(state.partition)
-            self._assignment.look_up(state, Target.EARLIEST if is_new else self._target)
+            target = self._subscription.baseline.start_of_news(state.partition, state.topic_id)
+            self._assignment.look_up(state, target)
+            if target == Target.LATEST:
+                self._sent_to_end[state] = state.seeks
+        elif self._target is not None:
+            self._assignment.look_up(state, self._target)
         elif state.buffer.error is None:
             error = NoOffsetError(
                 f"{state.partition} has no committed offset, and auto_offset_reset is 'none'; "

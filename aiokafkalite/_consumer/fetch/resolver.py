@@ -154,8 +154,10 @@ class Resolver:
             return
         previous = state.topic_id
         state.set_topic_id(topic.id)
-        if NO_UUID not in (previous, topic.id) and state.target is None:
-            if state.offset:
+        if NO_UUID not in (previous, topic.id) and state.target in (None, Target.LATEST):
+            if state.target is not None:  # The end that was meant is the old topic's.
+                self._assignment.look_up(state, Target.EARLIEST)
+            elif state.offset:
                 self._reset.on_truncation(state, 0, "was deleted and created again")
             else:
                 self._assignment.refetch(state)
@@ -170,9 +172,9 @@ class Resolver:
             state.retries.pause(0)
             self._assignment.changed.notify()
         elif state.target == Target.LATEST and isinstance(
-            metadata.topic_error(state.partition.topic), UnknownTopicOrPartitionError
+            leader_of(self._router, state.partition), UnknownTopicOrPartitionError
         ):
-            # A topic that does not exist ends where it will begin.
+            # A partition that does not exist ends where it will begin.
             state.retarget(Target.EARLIEST)
 
     async def _load_committed(self, jobs: list[_Job]) -> None:
@@ -185,7 +187,7 @@ class Resolver:
                 continue
             if found := committed.get(job.state.partition):
                 self._assignment.seek(job.state, found.offset, found.leader_epoch)
-                self._committer.note_committed(job.state, found.offset)
+                self._committer.note_committed(job.state, found)
             else:
                 self._reset.on_no_offset(job.state)
 

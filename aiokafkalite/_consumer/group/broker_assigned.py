@@ -1,5 +1,6 @@
 """The `consumer` group protocol (KIP-848): heartbeats bring a target to work towards."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -15,13 +16,20 @@ from ..._protocol.messages.consumer_group_heartbeat import (
     TopicPartitions,
 )
 from ..._runtime.waiting import Signal, now
-from ...errors import BrokerError, IncompatibleBrokerError, KafkaError, UnsupportedVersionError
+from ...errors import (
+    BrokerError,
+    GroupAuthorizationFailedError,
+    IncompatibleBrokerError,
+    KafkaError,
+    UnsupportedVersionError,
+)
 from ...types import TopicPartition
 from ..state.member import GroupMember
 from ..state.subscription import Subscription
-from .membership import Membership, back_off, raise_unless_retriable, warn_of_late_heartbeats
+from .membership import Membership, Pace, back_off, raise_unless_retriable, warn_of_late_heartbeats
 from .rebalancer import Rebalancer
 
+_REFRESH_TIMEOUT = 1.0
 _JOINING = 0
 _LEAVING = -1
 _LEAVING_FOR_NOW = -2
@@ -120,7 +128,7 @@ class BrokerAssignedMembership(Membership):
         )
 
     async def _heartbeat_forever(self) -> None:
-        failures = 0
+        failures, pace = 0, Pace(self._settings)
         while True:
             await self.changed.until(self._may_send)
             subscription = self._subscription
@@ -128,6 +136,7 @@ class BrokerAssignedMembership(Membership):
             if (due_at := self._heartbeat_at) > now() and not has_news:
                 await self.changed.wait(due_at)
                 continue
+            await pace.wait()
             try:
                 await self._heartbeat()
                 failures = 0
@@ -187,6 +196,7 @@ class BrokerAssignedMembership(Membership):
             # Some brokers refuse a join under an id that they know, until its session ends.
             await self._release_id()
         self._check(response)
+        self._subscription.withdraw(GroupAuthorizationFailedError)
         self._member.update(response.member_id or self._member.id, response.member_epoch)
         self._interval = max(response.heartbeat_interval_ms, 1) / 1000
         self._heartbeat_at = min(self._heartbeat_at, sent_at + self._interval)
@@ -233,6 +243,8 @@ class BrokerAssignedMembership(Membership):
             return False
         held = self._held
         if surplus := held.keys() - self._target:
+            if {topic_id for topic_id, _ in surplus} - {topic_id for topic_id, _ in self._target}:
+                await self._learn_of_deletions()
             await rebalancer.revoke([held[key] for key in surplus])
             # Only now may the coordinator hear that they are free.
             for key in surplus:
@@ -247,6 +259,11 @@ class BrokerAssignedMembership(Membership):
             await rebalancer.assign(list(added.values()))
             return True
         return False
+
+    async def _learn_of_deletions(self) -> None:
+        """A topic may leave because it was deleted. Its last commit must not reach a new one."""
+        with contextlib.suppress(KafkaError):
+            await self._router.metadata.refresh(now() + _REFRESH_TIMEOUT)
 
     def _named(self, keys: set[_Key]) -> dict[_Key, TopicPartition]:
         if not keys:

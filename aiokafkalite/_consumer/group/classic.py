@@ -15,12 +15,12 @@ from ..._protocol.messages.join_group import JoinGroupRequest, JoinGroupResponse
 from ..._protocol.messages.leave_group import LeaveGroupRequest, MemberIdentity
 from ..._protocol.messages.sync_group import SyncGroupRequest, SyncGroupRequestAssignment
 from ..._runtime.waiting import NEVER, Signal, now
-from ...errors import BrokerError, KafkaError
+from ...errors import BrokerError, GroupAuthorizationFailedError, KafkaError
 from ...types import TopicPartition
 from ..state.member import GroupMember
 from ..state.subscription import Subscription
 from .leader import PROTOCOL_TYPE, GroupLeader, read_assignment
-from .membership import Membership, back_off, raise_unless_retriable, warn_of_late_heartbeats
+from .membership import Membership, Pace, back_off, raise_unless_retriable, warn_of_late_heartbeats
 from .rebalancer import Rebalancer
 
 logger = logging.getLogger("aiokafkalite")
@@ -118,9 +118,10 @@ class ClassicMembership(Membership):
         )
 
     async def _rebalance_forever(self) -> None:
-        failures = 0
+        failures, pace = 0, Pace(self._settings)
         while True:
             await self.changed.until(self._is_due)
+            await pace.wait()
             self._is_preparing = True
             await self._prepare()
             self._is_preparing = False
@@ -257,6 +258,7 @@ class ClassicMembership(Membership):
         response = await self._coordinator.ask(request, lane=self._lane, timeout=timeout)
         if response.error_code in (ErrorCode.NONE, ErrorCode.MEMBER_ID_REQUIRED):
             self._member.update(response.member_id, self._member.generation)
+            self._subscription.withdraw(GroupAuthorizationFailedError)
         if response.error_code:
             raise self._coordinator.error(response.error_code)
         self._member.update(response.member_id, response.generation_id)

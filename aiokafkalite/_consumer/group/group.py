@@ -14,7 +14,7 @@ from ..._cluster.routing import Router
 from ..._config.consumer import ConsumerSettings
 from ..._net.pool import Lane
 from ..._runtime.waiting import NEVER, Signal, now
-from ...errors import BrokerError, KafkaError
+from ...errors import BrokerError, GroupAuthorizationFailedError, KafkaError
 from ..commit.committer import Committer
 from ..state.member import GroupMember
 from ..state.metadata import ConsumerMetadata
@@ -70,14 +70,22 @@ class Group:
         self._changed = Signal()
         self._closing_by: float | None = None
         self._is_closed = False
+        self._denial: GroupAuthorizationFailedError | None = None
+        """Why the present membership has to end, to be tried again."""
 
     async def run(self) -> None:
         try:
             with contextlib.ExitStack() as stack:
                 stack.callback(self._subscription.changed.listen(self._changed.notify))
                 stack.callback(self._poll_state.changed.listen(self._changed.notify))
+                backoff = self._router.backoff()
                 while await self._wait_to_join():
                     await self._stay()
+                    if self._denial is None:
+                        backoff.reset()
+                        continue
+                    self._denial, retry_at = None, now() + backoff.next()
+                    await self._changed.until(lambda: self._closing_by is not None, retry_at)
         finally:
             self._is_closed = True
             self._changed.notify()
@@ -124,11 +132,11 @@ class Group:
         membership = self._new_membership(lane)
         self._member.begin(partial(self._on_refusal, membership))
         stop_listening = self._subscription.changed.listen(membership.changed.notify)
-        self._rebalancer.set_departing(False)
+        self._rebalancer.begin_membership()
         try:
             async with anyio.create_task_group() as tasks:
                 for task in membership.tasks():
-                    tasks.start_soon(self._guarded, task)
+                    tasks.start_soon(self._guarded, partial(self._unless_denied, task))
                 # Heartbeats and joins go on meanwhile: the last commit needs a live generation.
                 reason = await self._stay_until_done()
                 deadline = min(now() + _LEAVE_TIMEOUT, self._closing_by or NEVER)
@@ -145,6 +153,16 @@ class Group:
             self._metadata.set_group_topics(())
             self._router.pool.release(lane)
 
+    async def _unless_denied(self, task: Callable[[], Awaitable[None]]) -> None:
+        """An ACL may be granted at any time, so a denial fails reads but not the consumer."""
+        try:
+            await task()
+        except GroupAuthorizationFailedError as error:
+            self._denial = error
+            # A member that was turned out has nothing to read until it is heard again.
+            self._subscription.report(error, lasts=self._member.generation > 0)
+            self._changed.notify()
+
     async def _guarded(self, task: Callable[[], Awaitable[None]]) -> None:
         try:
             await task()
@@ -155,8 +173,8 @@ class Group:
         """Return why the partitions that are still owned then, if any, are lost."""
         rebalancer = self._rebalancer
         while self._closing_by is None and not rebalancer.is_departing:
-            if not self._subscription.is_active:
-                break
+            if self._denial is not None:
+                return str(self._denial)
             due_at = self._poll_deadline()
             if now() >= due_at:
                 self._poll_state.expire()

@@ -7,13 +7,18 @@ from typing import Protocol
 
 from ..._cluster.metadata import Metadata
 from ..._cluster.routing import Router, is_retriable
-from ..._runtime.waiting import Signal, now
+from ..._config.consumer import ConsumerSettings
+from ..._runtime.waiting import NEVER, Signal, now
 from ...errors import BrokerError, KafkaError
 from ...types import TopicPartition
 from ..state.subscription import Subscription
 from .rebalancer import Rebalancer
 
 logger = logging.getLogger("aiokafkalite")
+
+_BURST = 4
+_LONGEST_GAP = 0.5
+"""However long the back-off is set, heartbeats must keep a session alive."""
 
 
 class Membership(Protocol):
@@ -58,7 +63,12 @@ class Standalone(Membership):
             topics = self._metadata.snapshot.topics
             owned = set(rebalancer.owned)
             # A topic that is missing for the moment keeps its positions.
-            gone = {tp for tp in owned if not subscription.includes(tp.topic)}
+            gone = {
+                tp
+                for tp in owned
+                if not subscription.includes(tp.topic)
+                or (tp.topic in topics and tp.partition >= len(topics[tp.topic].partitions))
+            }
             added = {
                 TopicPartition(name, index)
                 for name in subscription.topics & topics.keys()
@@ -69,6 +79,23 @@ class Standalone(Membership):
                 await rebalancer.assign(added)
             if not (subscription.is_ready and (gone or added) and set(rebalancer.owned) != owned):
                 await self.changed.wait()
+
+
+class Pace:
+    """Lets a few requests follow each other at once, and after those one in each back-off.
+
+    Both protocols have answers that call for another request right away. Whatever a coordinator
+    answers, that cannot become a flood.
+    """
+
+    def __init__(self, settings: ConsumerSettings) -> None:
+        self._gap = min(settings["retry_backoff_ms"] / 1000, _LONGEST_GAP)
+        self._due_at = -NEVER
+
+    async def wait(self) -> None:
+        self._due_at = max(self._due_at + self._gap, now() - _BURST * self._gap)
+        if self._due_at > now():
+            await asyncio.sleep(self._due_at - now())
 
 
 async def back_off(router: Router, failures: int, longest: float) -> None:

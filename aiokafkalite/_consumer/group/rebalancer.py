@@ -44,6 +44,9 @@ class Rebalancer:
         self._lost: set[TopicPartition] = set()
         self._deadline = NEVER
         self._lock = asyncio.Lock()
+        self._parting_listener: tuple[object] | None = None
+        """After `unsubscribe`, the membership ends with the listener that it had."""
+        subscription.replaced.listen(self._on_replaced)
 
     @property
     def owned(self) -> Collection[TopicPartition]:
@@ -57,15 +60,16 @@ class Rebalancer:
     def has_lost(self) -> bool:
         return bool(self._lost)
 
-    def set_departing(self, is_departing: bool) -> None:
-        self.is_departing = is_departing
+    def begin_membership(self) -> None:
+        self.is_departing, self._parting_listener = False, None
+
+    def end_membership(self) -> None:
+        self.is_departing = True
 
     async def assign(self, partitions: Collection[TopicPartition]) -> None:
         async with self._lock:
             await checkpoint_if_cancelled()  # The membership ended just as this task woke.
-            # After assign() or unsubscribe(), the membership lives on for a moment.
-            self.is_departing |= not self._subscription.is_active
-            if self.is_departing:
+            if self.is_departing:  # After `unsubscribe`, the membership lives on for a moment.
                 return
             if not self._owned:
                 self._poll_state.restart_interval()
@@ -109,8 +113,16 @@ class Rebalancer:
             await checkpoint_if_cancelled()  # `Group` then reports it, from a task that lives on.
             lost, self._lost = self._lost, set()
             if lost:
-                has_own = hasattr(self._subscription.listener, "on_partitions_lost")
+                has_own = hasattr(self._listener(), "on_partitions_lost")
                 await self._tell("on_partitions_lost" if has_own else "on_partitions_revoked", lost)
+
+    def _on_replaced(self) -> None:
+        if not self._subscription.is_active:
+            self.is_departing, self.is_settled = True, False
+            self._parting_listener = self._parting_listener or (self._subscription.listener,)
+
+    def _listener(self) -> object:
+        return self._parting_listener[0] if self._parting_listener else self._subscription.listener
 
     async def _revoke(self, states: list[PartitionState]) -> None:
         if not states:
@@ -154,7 +166,7 @@ class Rebalancer:
         self._committer.on_tenures_ended()
 
     async def _tell(self, event: str, partitions: Iterable[TopicPartition]) -> None:
-        method = getattr(self._subscription.listener, event, None)
+        method = getattr(self._listener(), event, None)
         if method is None:
             return
         self.in_listener_since = now()

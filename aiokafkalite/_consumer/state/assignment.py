@@ -43,6 +43,7 @@ class Assignment:
         self.ran_dry = Signal()
         """A read begins to wait: nothing that is still buffered is of use to it."""
         self._error: Exception | None = None
+        self._error_lasts = False
 
     def __getitem__(self, partition: TopicPartition) -> PartitionState:
         state = self.states.get(partition)
@@ -114,15 +115,19 @@ class Assignment:
             self.changed.notify()
         raise error.with_traceback(None)
 
-    def set_error(self, error: Exception | None) -> None:
+    def set_error(self, error: Exception | None, *, lasts: bool = False) -> None:
         """Have the next read raise a problem of the subscription as a whole."""
-        self._error = error
+        self._error, self._error_lasts = error, lasts
         self.notify()
 
+    def withdraw_error(self, kind: type[Exception]) -> None:
+        if isinstance(self._error, kind):
+            self._error = None
+
     def raise_error(self) -> None:
-        if self._error is not None:
-            error, self._error = self._error, None
-            raise error
+        if (error := self._error) is not None:
+            self._error = error if self._error_lasts else None
+            raise error.with_traceback(None)
 
     # Reading.
 

@@ -8,6 +8,7 @@ from ..._cluster.metadata import Metadata
 from ..._cluster.routing import is_retriable
 from ..._config.consumer import ConsumerSettings
 from ..._runtime.waiting import NEVER
+from ...errors import KafkaError
 from .assignment import Assignment
 from .subscription import Subscription
 
@@ -28,6 +29,7 @@ class ConsumerMetadata:
         self._hides_internal = settings["exclude_internal_topics"]
         self._group_topics: frozenset[str] = frozenset()
         self._reported: dict[str, int] = {}
+        self._refusal: KafkaError | None = None
         self._interest = metadata.register(auto_create=settings["allow_auto_create_topics"])
         self._listening = contextlib.ExitStack()
 
@@ -54,8 +56,7 @@ class ConsumerMetadata:
             asked_for = subscription.pattern or subscription.topics
             snapshot = await self._metadata.refresh(NEVER)
             if subscription.is_new and asked_for == (subscription.pattern or subscription.topics):
-                topics = snapshot.topics.items()
-                subscription.make_ready({name: len(topic.partitions) for name, topic in topics})
+                subscription.make_ready(snapshot)
                 self._on_metadata()
 
     def _on_replaced(self) -> None:
@@ -77,6 +78,7 @@ class ConsumerMetadata:
         metadata, subscription = self._metadata, self._subscription
         if not subscription.is_ready:
             return
+        subscription.baseline.note_deletions(metadata.snapshot)
         if (pattern := subscription.pattern) is not None:
             subscription.set_matches(
                 frozenset(
@@ -85,12 +87,16 @@ class ConsumerMetadata:
                     if pattern.fullmatch(name) and not (self._hides_internal and topic.is_internal)
                 )
             )
+        if self._refusal is not None:  # It is reported again below if it still holds.
+            subscription.withdraw(type(self._refusal))
+            self._refusal = None
         for name in (subscription.topics | self._group_topics) - metadata.snapshot.topics.keys():
             metadata.request_update()
             error = metadata.topic_error(name)
             if error is None or name not in subscription.topics:
                 continue
             if not is_retriable(error):
+                self._refusal = error
                 subscription.report(error)
             elif self._reported.get(name) != error.code:
                 self._reported[name] = error.code

@@ -1,12 +1,15 @@
 """The topics that the application asked for, and those that this comes to at the moment."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
+from weakref import WeakSet
 
+from ..._cluster.snapshot import Snapshot
 from ..._runtime.waiting import Signal
 from ...errors import ClientStateError
-from ...types import TopicPartition
 from .assignment import Assignment
+from .baseline import Baseline
+from .partition import PartitionState
 
 
 class Subscription:
@@ -22,9 +25,10 @@ class Subscription:
         """The topics named, or those that match the pattern."""
         self.pattern: re.Pattern[str] | None = None
         self.listener: object = None
+        self.baseline = Baseline()
         self._assignment = assignment
-        self._first_counts: dict[str, int] | None = None
-        """The number of partitions that each topic had when the subscription began."""
+        self._given_up: WeakSet[PartitionState] = WeakSet()
+        """What `clear` ended stays hidden, even if the next subscription has the same topic."""
 
     @property
     def is_ready(self) -> bool:
@@ -46,12 +50,16 @@ class Subscription:
     def clear(self) -> None:
         """The listener stays, to hear of the revocation."""
         self.is_active, self.is_new = False, False
-        self.topics, self.pattern, self._first_counts = frozenset(), None, None
+        self.topics, self.pattern, self.baseline = frozenset(), None, Baseline()
+        self._given_up.update(self._assignment.states.values())
         self._on_replaced()
 
-    def make_ready(self, partition_counts: Mapping[str, int]) -> None:
+    def make_ready(self, snapshot: Snapshot) -> None:
         self.is_new = False
-        self._first_counts = {**partition_counts, **(self._first_counts or {})}
+        pattern, topics = self.pattern, self.topics
+        self.baseline.extend(
+            snapshot, lambda name: bool(pattern.fullmatch(name)) if pattern else name in topics
+        )
 
     def set_matches(self, topics: frozenset[str]) -> None:
         self.topics = topics
@@ -59,17 +67,19 @@ class Subscription:
     def includes(self, topic: str) -> bool:
         return topic in self.topics or bool(self.pattern and self.pattern.fullmatch(topic))
 
-    def appeared_later(self, partition: TopicPartition) -> bool:
-        counts = self._first_counts
-        return counts is not None and partition.partition >= counts.get(partition.topic, 0)
+    def report(self, error: Exception, *, lasts: bool = False) -> None:
+        """Have the next read raise `error`, or every read if it `lasts`, until it is replaced."""
+        self._assignment.set_error(error, lasts=lasts)
 
-    def report(self, error: Exception) -> None:
-        """Have the next read raise `error`, unless the subscription is replaced first."""
-        self._assignment.set_error(error)
+    def withdraw(self, kind: type[Exception]) -> None:
+        """Take back a reported error of this kind, whose cause has passed."""
+        self._assignment.withdraw_error(kind)
 
     def _on_replaced(self) -> None:
         for state in self._assignment.states.values():
-            state.set_subscribed(self.includes(state.partition.topic))
+            state.set_subscribed(
+                self.includes(state.partition.topic) and state not in self._given_up
+            )
         self.replaced.notify()
         self._assignment.set_error(None)
         self.changed.notify()

@@ -192,3 +192,18 @@ async def test_group_metadata_names_the_member_and_needs_manual_commits(scene):
     metadata = consumer.group_metadata()
     assert (metadata.group_id, metadata.member_id) == (scene.group, member.member_id)
     assert metadata.generation_id > 0
+
+
+@pytest.mark.parametrize("how", ["subscribe", "assign"])
+async def test_a_job_that_finds_nothing_new_commits_its_offset_again(proxied, proxy, how):
+    (partition,) = await proxied.create(1, records=3)
+    before = await proxied.idle()
+    await before.commit({partition: OffsetAndMetadata(3, "mine")})
+    job = await (proxied.subscribed() if how == "subscribe" else proxied.assigned([partition]))
+    assert [record async for record in job.until_end()] == []
+    await job.stop()
+    assert sent_offsets(proxy)[-2:] == [{0: 3}, {0: 3}]
+    assert [
+        each.reply.topics[0].partitions[0].error_code for each in proxy.requests("OffsetCommit")
+    ].count(0) == 2
+    assert (await before.committed_offsets([partition]))[partition].metadata == "mine"

@@ -7,7 +7,7 @@ import pytest
 
 from aiokafkalite import RebalanceListener
 from aiokafkalite.errors import ClientStateError, KafkaTimeoutError
-from tests.consumer.group.scenes import offsets, take
+from tests.consumer.group.scenes import Listener, offsets, take
 from tests.support.waiting import eventually
 
 
@@ -209,3 +209,16 @@ async def test_a_loss_goes_to_the_revoked_method_of_a_listener_without_its_own(s
     await scene.evict()
     await eventually(lambda: heard == [{partition}])
     assert offsets(await take(consumer, 2)) == [0, 1]
+
+
+@pytest.mark.parametrize("is_same_topic", [True, False])
+async def test_each_subscription_s_listener_hears_its_own_events(scene, is_same_topic):
+    await scene.create()
+    topic = scene.topic if is_same_topic else await scene.broker.create_topic()
+    old, new = Listener(scene), Listener(scene)
+    consumer = await scene.subscribed(old)
+    await consumer.wait_for_assignment()
+    consumer.unsubscribe()
+    consumer.subscribe(topic, listener=new)
+    assert await consumer.wait_for_assignment() == {(topic, 0)}
+    assert (old.kinds(), new.kinds()) == (["assigned", "revoked"], ["assigned"])

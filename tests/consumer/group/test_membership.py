@@ -155,7 +155,7 @@ async def test_passing_trouble_with_the_coordinator_costs_no_rebalance(proxied, 
     assert member.listener.kinds() == ["assigned"]
 
 
-async def test_a_refusal_by_the_coordinator_fails_the_consumer(proxied, proxy):
+async def test_a_refusal_by_the_coordinator_fails_every_read_while_it_lasts(proxied, proxy):
     await proxied.create()
     consumer = await proxied.subscribed()
     await consumer.wait_for_assignment()
