@@ -1,6 +1,5 @@
 """The compiled loops check what they assume of CPython, and give way to their twins if it fails."""
 
-import asyncio
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ import pytest
 
 import aiokafkalite
 from aiokafkalite._records import loops
+from aiokafkalite.testing import EmbeddedKafka
 
 pytestmark = pytest.mark.skipif(not loops.compiled, reason="the loops are not compiled")
 
@@ -81,7 +81,7 @@ print(compiled, *(each.__name__.split(".")[-2] for each in (handover, pack, unpa
     [("", True), (DENY.format("added to tp_dict"), False), (SHIFT_THE_CLOCK, False)],
     ids=["nothing fails", "the last check fails", "the clocks differ"],
 )
-async def test_clients_work_whatever_the_checks_find(embedded, prelude, is_compiled):
-    topic = await embedded.create_topic()
-    arguments = prelude + ROUND_TRIP, embedded.bootstrap_servers, topic
-    assert await asyncio.to_thread(output_of, *arguments) == f"{is_compiled} b'key' b'value'"
+def test_clients_work_whatever_the_checks_find(prelude, is_compiled):
+    with EmbeddedKafka() as kafka:
+        output = output_of(prelude + ROUND_TRIP, kafka.bootstrap_servers, "orders")
+    assert output == f"{is_compiled} b'key' b'value'"
