@@ -8,7 +8,7 @@ from collections.abc import Awaitable
 from contextvars import ContextVar
 
 from ..._records.loops import pack
-from ..._runtime.hooks import call_guarded
+from ..._runtime.hooks import is_cancelled
 from ..._runtime.waiting import Signal
 from ...errors import ClientStateError, DeliveryError
 from .delivery import Callback, Delivery, ProducerBatch
@@ -104,8 +104,10 @@ class Callbacks:
         self._awaited = object()
         token = _invocation.set(self._awaited)
         try:
-            await call_guarded("A delivery callback", lambda: result)
-        except Exception:
+            await result
+        except (Exception, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and is_cancelled():
+                raise  # Otherwise it awaited something cancelled, which must not end the others.
             logger.exception("A delivery callback failed")
         finally:
             self._awaited = None

@@ -107,7 +107,7 @@ async def test_among_other_writers_a_forgotten_batch_has_no_offset(broker, proxy
     assert [each.result().offset for each in deliveries] == [-1, 3]
 
 
-async def test_batches_that_nothing_vouches_for_are_renumbered(broker, proxy, topic):
+async def test_batches_that_no_probe_proves_are_renumbered(broker, proxy, topic):
     async with warm_producer(proxy, topic, **SETTINGS) as producer:
         await lose_replies(proxy, producer, topic, sent=3, written=0)
         forget(proxy, 1, 2, 3)
@@ -116,7 +116,7 @@ async def test_batches_that_nothing_vouches_for_are_renumbered(broker, proxy, to
     assert await logged_values(broker, topic) == numbered(3)
 
 
-async def test_a_forgotten_batch_fails_if_its_witness_does(broker, proxy, topic):
+async def test_a_forgotten_batch_fails_if_its_probe_does(broker, proxy, topic):
     async with warm_producer(proxy, topic, **SETTINGS) as producer:
         deliveries = await lose_replies(proxy, producer, topic, sent=2, written=2)
         forget(proxy, 1)
