@@ -127,22 +127,22 @@ def reconcile(settings: ProducerSettings, given: Mapping[str, object]) -> None:
 
 
 def _settle_idempotence(settings: ProducerSettings) -> None:
-    obstacle = None
+    conflict = None
     if settings["acks"] != "all":
-        obstacle = f"acks='all', not acks={settings['acks']}"
+        conflict = f"acks='all', not acks={settings['acks']}"
     elif settings["retries"] == 0:
-        obstacle = "retries above 0"
+        conflict = "retries above 0"
     if settings["transactional_id"] is not None:
         if settings["enable_idempotence"] is False:
-            obstacle = "idempotence, not enable_idempotence=False"
-        if obstacle:
-            raise ConfigError(f"transactional_id needs {obstacle}")
+            conflict = "idempotence, not enable_idempotence=False"
+        if conflict:
+            raise ConfigError(f"transactional_id needs {conflict}")
     if settings["enable_idempotence"] is None:
-        settings["enable_idempotence"] = obstacle is None
+        settings["enable_idempotence"] = conflict is None
     if not settings["enable_idempotence"]:
         return
-    if obstacle:
-        raise ConfigError(f"enable_idempotence=True needs {obstacle}")
+    if conflict:
+        raise ConfigError(f"enable_idempotence=True needs {conflict}")
     if settings["max_in_flight_requests_per_connection"] > MAX_IDEMPOTENT_IN_FLIGHT:
         raise ConfigError(
             f"max_in_flight_requests_per_connection must be at most {MAX_IDEMPOTENT_IN_FLIGHT} "

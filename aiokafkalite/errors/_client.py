@@ -45,7 +45,7 @@ class AuthenticationError(KafkaError):
 
 
 class KafkaTimeoutError(KafkaError):
-    """A deadline passed. `__cause__` holds the last obstacle, when one is known."""
+    """A deadline passed. `__cause__` holds the last error, when one is known."""
 
 
 class ProtocolError(KafkaError):
