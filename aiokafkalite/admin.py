@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from uuid import UUID
 
+from .errors import KafkaError
 from .types import PartitionInfo, TopicPartition
 
 __all__ = [
@@ -147,6 +148,8 @@ class PartitionLag:
     lag: int
     """The offsets in the log from `committed` on: the whole log if nothing is committed."""
     member: GroupMember | None
+    error: KafkaError | None = None
+    """Why the partition's leader could not be asked. The offsets are then -1, and `lag` is 0."""
 
 
 class ResourceType(_WireEnum):

@@ -241,7 +241,8 @@ class Admin(BaseClient[ClientSettings, AdminCore]):
     ) -> dict[TopicPartition, PartitionLag]:
         """Return how far a group is behind in each partition that it owns or has committed.
 
-        Raises `GroupIdNotFoundError` if there is no such group.
+        A partition whose leader cannot be asked has an `error`. Raises `GroupIdNotFoundError` if
+        there is no such group.
         """
         async with self._call(timeout) as call:
             return await _group(call, group_id).lag()

@@ -96,15 +96,30 @@ class Call:
     async def at_controller(self, doing: str, attempt: Callable[[Node], Awaitable[R]]) -> R:
         """Retry `attempt`, finding the controller anew after each failure."""
         throttler: Node | None = None
+        unreachable: Node | None = None
 
         async def find_and_attempt() -> R:
-            nonlocal throttler
-            node, throttler = throttler or _controller(await self.metadata()), None
+            nonlocal throttler, unreachable
+            found = None if throttler else await self.metadata()
+            node = found.brokers.get(found.controller_id) if found else throttler
+            is_stand_in = node is None or node == unreachable
+            if node is None or is_stand_in:
+                # With KRaft, any broker passes a change on. With ZooKeeper, it says NOT_CONTROLLER.
+                node = await self.router.metadata.any_broker.choose()
+            throttler = unreachable = None
             try:
                 return await attempt(node)
             except ThrottlingQuotaExceededError:
                 # This connection waits out the time that the quota names (KIP-599).
                 throttler = node
+                raise
+            except (KafkaConnectionError, KafkaTimeoutError):
+                unreachable = node
+                raise
+            except NotControllerError as error:
+                if found and is_stand_in:
+                    named = f"broker {found.controller_id}" if found.controller_id >= 0 else "none"
+                    error.args = (f"{error} No live broker is controller: metadata names {named}",)
                 raise
 
         return await self.retry(doing, find_and_attempt)
@@ -177,9 +192,3 @@ def topic_in(snapshot: Snapshot, name: str) -> Topic:
         code = snapshot.error_codes.get(name, ErrorCode.UNKNOWN_TOPIC_OR_PARTITION)
         raise BrokerError.from_code(code, f"Topic {name!r}")
     return snapshot.topics[name]
-
-
-def _controller(snapshot: Snapshot) -> Node:
-    if snapshot.controller_id not in snapshot.brokers:
-        raise BrokerError.from_code(NotControllerError.code, "The cluster names no controller")
-    return snapshot.brokers[snapshot.controller_id]

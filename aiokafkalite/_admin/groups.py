@@ -1,11 +1,12 @@
 """Listing, describing and deleting groups, and their offsets."""
 
+import logging
 from collections.abc import Collection, Iterable, Mapping
 
 from .._cluster.coordinator import Coordinator, CoordinatorType
-from .._cluster.offsets import EARLIEST, LATEST, by_topic, fetch_committed
+from .._cluster.offsets import EARLIEST, LATEST, by_topic, fetch_committed, list_available_offsets
 from .._codes import ErrorCode
-from .._net.pool import Node
+from .._net.pool import LOOKUPS, Node
 from .._protocol.consumer_protocol import decode_assignment
 from .._protocol.messages import consumer_group_describe, describe_groups
 from .._protocol.messages.delete_groups import DeleteGroupsRequest
@@ -15,12 +16,17 @@ from .._protocol.messages.offset_commit import (
     OffsetCommitRequestPartition,
     OffsetCommitRequestTopic,
 )
+from .._runtime.waiting import now
 from ..admin import GroupDescription, GroupListing, GroupMember, PartitionLag
-from ..errors import BrokerError, ProtocolError
+from ..errors import BrokerError, KafkaError, ProtocolError
 from ..types import OffsetAndMetadata, TopicPartition
 from . import logs
 from .call import Call, check, on_each, only, topic_in
 
+logger = logging.getLogger("aiokafkalite")
+
+_ELECTION_TIMEOUT = 2.0
+"""How long the lag of the other partitions waits for one to get a leader."""
 _HAS_MEMBERS = (
     ErrorCode.UNKNOWN_MEMBER_ID,
     ErrorCode.ILLEGAL_GENERATION,
@@ -60,7 +66,7 @@ class Group:
     def __init__(self, call: Call, group_id: str) -> None:
         self._call = call
         self._id = group_id
-        self._coordinator = Coordinator(call.router, CoordinatorType.GROUP, group_id)
+        self._coordinator = Coordinator(call.router, CoordinatorType.GROUP, group_id, LOOKUPS)
 
     async def describe(self) -> GroupDescription:
         async def attempt() -> GroupDescription:
@@ -129,17 +135,36 @@ class Group:
         # Commits are read before the ends, so that a busy group never seems to be past them.
         committed = {tp: each.offset for tp, each in (await self.offsets(None)).items()}
         partitions = await self._existing(committed.keys() | owners.keys())
-        starts = await logs.offsets_at(self._call, partitions, EARLIEST)
-        ends = await logs.offsets_at(self._call, partitions, LATEST)
-        return {
-            tp: PartitionLag(
-                committed.get(tp),
-                starts[tp],
-                ends[tp],
-                max(0, ends[tp] - max(committed.get(tp, 0), starts[tp])),
-                owners.get(tp),
+        starts = await self._available_offsets(partitions, EARLIEST, share=0.5)
+        available = [tp for tp in partitions if isinstance(starts[tp], int)]
+        ends = starts | await self._available_offsets(available, LATEST, share=0.9)
+        lags = {
+            tp: _lag(committed.get(tp), starts[tp], ends[tp], owners.get(tp)) for tp in partitions
+        }
+        if errors := [each.error for each in lags.values() if each.error]:
+            logger.warning(
+                "The lag of the group %r is unknown in %d of its %d partitions. %s",
+                self._id,
+                len(errors),
+                len(lags),
+                errors[0],
             )
-            for tp in partitions
+        return lags
+
+    async def _available_offsets(
+        self, partitions: Collection[TopicPartition], time: int, share: float
+    ) -> dict[TopicPartition, int | KafkaError]:
+        """Take at most `share` of the time that is left, even if a leader is silent."""
+        allowed = share * (self._call.deadline - now())
+        found = await list_available_offsets(
+            self._call.router,
+            dict.fromkeys(partitions, time),
+            now() + allowed,
+            retry_until=now() + min(_ELECTION_TIMEOUT, allowed / 2),
+        )
+        return {
+            tp: each if isinstance(each, KafkaError) else logs.bound(tp, each.offset)
+            for tp, each in found.items()
         }
 
     async def _existing(self, partitions: Collection[TopicPartition]) -> list[TopicPartition]:
@@ -205,6 +230,19 @@ class Group:
         if code in _OF_THE_COORDINATOR:
             self._check(code)
         check(code, f"{self._coordinator.subject}, {tp}")
+
+
+def _lag(
+    committed: int | None,
+    start: int | KafkaError,
+    end: int | KafkaError,
+    member: GroupMember | None,
+) -> PartitionLag:
+    if isinstance(start, KafkaError):
+        return PartitionLag(committed, -1, -1, 0, member, start)
+    if isinstance(end, KafkaError):
+        return PartitionLag(committed, -1, -1, 0, member, end)
+    return PartitionLag(committed, start, end, max(0, end - max(committed or 0, start)), member)
 
 
 def _commit(index: int, offset: OffsetAndMetadata) -> OffsetCommitRequestPartition:

@@ -39,14 +39,20 @@ async def offsets_at(
     async def look_up(time: int) -> dict[TopicPartition, int]:
         times = dict.fromkeys(partitions, time)
         found = await list_offsets(call.router, times, call.deadline, read_committed=False)
-        offsets = {tp: each.offset for tp, each in found.items() if each.offset >= 0}
-        if time < 0 and (missing := found.keys() - offsets.keys()):
-            raise ProtocolError(f"The leader of {min(missing)} gave a negative offset for its log")
-        return offsets
+        if time < 0:
+            return {tp: bound(tp, each.offset) for tp, each in found.items()}
+        return {tp: each.offset for tp, each in found.items() if each.offset >= 0}
 
     # The ends come first, so that a record which arrives between the two is not passed over.
     ends = await look_up(LATEST) if time >= 0 else {}
     return ends | await look_up(time)
+
+
+def bound(partition: TopicPartition, offset: int) -> int:
+    """Check the start or end of a log, which even an empty one has."""
+    if offset < 0:
+        raise ProtocolError(f"The leader of {partition} gave a negative offset for its log")
+    return offset
 
 
 async def delete_records(

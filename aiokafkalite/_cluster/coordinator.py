@@ -6,7 +6,7 @@ from typing import TypeVar
 from .._codes import ErrorCode
 from .._config.client import Address
 from .._net.connection import Connection
-from .._net.pool import CONTROL, Lane, Node
+from .._net.pool import COORDINATOR, Lane, Node
 from .._protocol.api import Request
 from .._protocol.messages.find_coordinator import FindCoordinatorRequest
 from ..errors import BrokerError, KafkaError
@@ -23,17 +23,20 @@ class CoordinatorType(IntEnum):
 class Coordinator:
     """The broker in charge of one group or transactional id, found again whenever it fails."""
 
-    def __init__(self, router: Router, kind: CoordinatorType, key: str) -> None:
+    def __init__(
+        self, router: Router, kind: CoordinatorType, key: str, lane: Lane = COORDINATOR
+    ) -> None:
         self.subject = f"{'Group' if kind is CoordinatorType.GROUP else 'Transactional id'} {key!r}"
         self._router = router
         self._kind = kind
         self._key = key
+        self._lane = lane
         self._node: Node | None = None
 
-    async def connect(self, lane: Lane = CONTROL) -> Connection:
+    async def connect(self, lane: Lane | None = None) -> Connection:
         node = self._node = self._node or await self._find()
         try:
-            return await self._router.pool.connect(node, lane)
+            return await self._router.pool.connect(node, lane or self._lane)
         except KafkaError:
             self.forget()
             raise
@@ -42,7 +45,7 @@ class Coordinator:
         self,
         request: Request[R],
         *,
-        lane: Lane = CONTROL,
+        lane: Lane | None = None,
         timeout: float | None = None,
         max_version: int | None = None,
     ) -> R:
@@ -74,7 +77,9 @@ class Coordinator:
         return BrokerError.from_code(code, self.subject, detail)
 
     def forget(self) -> None:
+        """Look for the coordinator again, and not at the broker that may have misled us."""
         self._node = None
+        self._router.metadata.any_broker.move_on()
 
     async def _find(self) -> Node:
         response = await self._router.ask_any(

@@ -1,11 +1,13 @@
 """Asks partitions' leaders for offsets, and groups' coordinators for committed ones."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import TypeVar
 
 import anyio
 
+from .._codes import ErrorCode
 from .._net.pool import Node
 from .._protocol.messages.list_offsets import (
     ListOffsetsPartition,
@@ -18,9 +20,11 @@ from .._protocol.messages.offset_fetch import (
     OffsetFetchRequestTopic,
     OffsetFetchRequestTopics,
 )
+from .._runtime.waiting import NEVER, now
 from ..errors import (
     BrokerError,
     KafkaError,
+    KafkaTimeoutError,
     LeaderNotAvailableError,
     ProtocolError,
     UnknownTopicOrPartitionError,
@@ -69,6 +73,14 @@ def leader_of(router: Router, partition: TopicPartition) -> Leader | KafkaError:
     )
 
 
+def lookup_error(code: int, partition: TopicPartition) -> BrokerError:
+    """Build the error of a ListOffsets or OffsetForLeaderEpoch reply."""
+    error = BrokerError.from_code(code, f"Partition {partition}")
+    if code == ErrorCode.UNKNOWN_SERVER_ERROR:
+        error.retriable = True  # Brokers give it for passing trouble, and asking again is harmless.
+    return error
+
+
 async def ask_leader(
     router: Router,
     node: Node,
@@ -100,7 +112,7 @@ async def ask_leader(
                 continue
             if entry.error_code:
                 router.metadata.request_update()
-                found[tp] = BrokerError.from_code(entry.error_code, f"Partition {tp}")
+                found[tp] = lookup_error(entry.error_code, tp)
             else:
                 found[tp] = OffsetAndTimestamp(
                     entry.offset, entry.timestamp, _epoch(entry.leader_epoch)
@@ -112,35 +124,72 @@ async def list_offsets(
     router: Router, times: Mapping[TopicPartition, int], deadline: float, *, read_committed: bool
 ) -> dict[TopicPartition, OffsetAndTimestamp]:
     """Look up a timestamp, EARLIEST or LATEST in each partition. No such record is offset -1."""
-    results: dict[TopicPartition, OffsetAndTimestamp] = {}
+    lookup = _Lookup(router, times, read_committed=read_committed)
+    await lookup.run(deadline)
+    return {tp: lookup.results[tp] for tp in times}
 
-    async def attempt() -> None:
-        router.pool.check_open()
-        found: Found = {}
+
+async def list_available_offsets(
+    router: Router, times: Mapping[TopicPartition, int], deadline: float, *, retry_until: float
+) -> Found:
+    """Like `list_offsets`, but a partition that cannot be asked now gives its error."""
+    lookup = _Lookup(router, times, read_committed=False)
+    with contextlib.suppress(KafkaTimeoutError):
+        await lookup.run(deadline, retry_until)
+    return {tp: lookup.results.get(tp) or lookup.error(tp) for tp in times}
+
+
+class _Lookup:
+    """Each partition is asked for until it has an answer, and not after."""
+
+    def __init__(
+        self, router: Router, times: Mapping[TopicPartition, int], *, read_committed: bool
+    ) -> None:
+        self.results: dict[TopicPartition, OffsetAndTimestamp] = {}
+        self._errors: dict[TopicPartition, KafkaError] = {}
+        self._router = router
+        self._times = times
+        self._read_committed = read_committed
+
+    async def run(self, deadline: float, retry_until: float = NEVER) -> None:
+        names = {tp.topic for tp in self._times}
+        with self._router.metadata.watching(names) as interest:
+            for name in names:
+                await self._router.metadata.topic(interest, name, deadline)
+            await self._router.retry(
+                "looking up offsets", deadline, lambda: self._attempt(retry_until)
+            )
+
+    def error(self, partition: TopicPartition) -> KafkaError:
+        return self._errors.get(partition) or KafkaTimeoutError(
+            f"The leader of {partition} has not answered"
+        )
+
+    async def _attempt(self, retry_until: float) -> None:
+        self._router.pool.check_open()
         plans: dict[Node, dict[TopicPartition, tuple[int, int]]] = defaultdict(dict)
-        for tp in times.keys() - results.keys():
-            leader = leader_of(router, tp)
+        for tp in self._times.keys() - self.results.keys():
+            leader = leader_of(self._router, tp)
             if isinstance(leader, Leader):
-                plans[leader.node][tp] = times[tp], leader.epoch
+                plans[leader.node][tp] = self._times[tp], leader.epoch
             else:
-                found[tp] = leader
-
-        async def ask(node: Node) -> None:
-            found.update(await ask_leader(router, node, plans[node], read_committed=read_committed))
-
+                self._errors[tp] = leader
         async with anyio.create_task_group() as group:
-            for node in plans:
-                group.start_soon(ask, node)
-        results.update((tp, r) for tp, r in found.items() if isinstance(r, OffsetAndTimestamp))
-        if errors := [result for result in found.values() if isinstance(result, KafkaError)]:
-            raise min(errors, key=is_retriable)
+            for node, wanted in plans.items():
+                group.start_soon(self._ask, node, wanted)
+        if self._errors:
+            gravest = min(self._errors.values(), key=is_retriable)
+            if not is_retriable(gravest) or now() < retry_until:
+                raise gravest
 
-    names = {tp.topic for tp in times}
-    with router.metadata.watching(names) as interest:
-        for name in names:
-            await router.metadata.topic(interest, name, deadline)
-        await router.retry("looking up offsets", deadline, attempt)
-    return {tp: results[tp] for tp in times}
+    async def _ask(self, node: Node, wanted: Mapping[TopicPartition, tuple[int, int]]) -> None:
+        found = await ask_leader(self._router, node, wanted, read_committed=self._read_committed)
+        for tp, result in found.items():
+            if isinstance(result, KafkaError):
+                self._errors[tp] = result
+            else:
+                self.results[tp] = result
+                self._errors.pop(tp, None)
 
 
 async def fetch_committed(

@@ -6,13 +6,15 @@ from typing import TypeVar
 
 from .._config.client import ClientSettings
 from .._net.pool import CONTROL, Node
-from .._net.search import any_of
 from .._protocol.api import Request
 from .._runtime.waiting import NEVER, Backoff, now
 from ..errors import BrokerError, KafkaConnectionError, KafkaError, KafkaTimeoutError
 from .cluster import Cluster
 
 R = TypeVar("R")
+
+_QUICK_APIS = frozenset({"Metadata", "FindCoordinator", "InitProducerId", "Fetch"})
+"""What a broker answers from memory. The only Fetch that comes this way closes a session."""
 
 
 def is_retriable(error: BaseException) -> bool:
@@ -46,13 +48,19 @@ class Router:
 
     async def ask(self, node: Node, request: Request[R], max_version: int | None = None) -> R:
         """Send `request` to `node`, once."""
-        connection = await self.pool.connect(node, CONTROL)
-        return await connection.send(request, timeout=self.request_timeout, max_version=max_version)
+        timeout = self.request_timeout
+        if request.api.name in _QUICK_APIS:
+            connection = await self.pool.connect(node, CONTROL)
+            return await connection.send(request, timeout=timeout, max_version=max_version)
+        async with self.pool.looking_up(node) as connection:
+            return await connection.send(request, timeout=timeout, max_version=max_version)
 
     async def ask_any(self, request: Request[R], max_version: int | None = None) -> R:
-        """Send `request` to whichever broker is at hand, once."""
-        connection = await any_of(self.pool, self.metadata.candidates())
-        return await connection.send(request, timeout=self.request_timeout, max_version=max_version)
+        """Send `request` to whichever broker is at hand. It must be harmless to repeat."""
+        any_broker = self.metadata.any_broker
+        if request.api.name in _QUICK_APIS:
+            return (await any_broker.ask(request, self.request_timeout, max_version)).response
+        return await self.ask(await any_broker.choose(), request, max_version)
 
     async def retry(self, doing: str, deadline: float, attempt: Callable[[], Awaitable[R]]) -> R:
         """Call `attempt` until it succeeds, fails for good, or the deadline passes."""
@@ -69,6 +77,7 @@ class Router:
                             raise
                         cause = error
                     await asyncio.sleep(backoff.next())
+                    self.metadata.any_broker.move_on()
         except TimeoutError:
             if not limit.expired():
                 raise

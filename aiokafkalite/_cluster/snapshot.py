@@ -56,8 +56,10 @@ class Snapshot:
         node = None if node_id is None else self.brokers.get(node_id)
         return None if node is None else Leader(node, known.leader_epochs[partition])
 
-    def updated(self, response: MetadataResponse, version: int) -> "Snapshot":
-        """Merge a response. Topics that it does not mention stay as they were."""
+    def updated(
+        self, response: MetadataResponse, version: int, asked: Iterable[str] = ()
+    ) -> "Snapshot":
+        """Merge a response to a request for the topics in `asked`. Others stay as they were."""
         same_cluster = response.cluster_id == self.cluster_id
         topics = dict(self.topics) if same_cluster else {}
         error_codes = dict(self.error_codes)
@@ -72,7 +74,10 @@ class Snapshot:
                 fresh = _topic(entry.name, entry, trust_epochs=version >= 9)
                 topics[entry.name] = _newer(topics.get(entry.name), fresh)
                 error_codes.pop(entry.name, None)
-        brokers = _nodes(response.brokers)
+        for name in asked:
+            if name not in topics:  # A broker that leaves one out must not leave it unexplained.
+                error_codes.setdefault(name, ErrorCode.LEADER_NOT_AVAILABLE)
+        brokers = {each.node_id: node_of(each) for each in response.brokers}
         return Snapshot(brokers, topics, error_codes, response.cluster_id, response.controller_id)
 
     def restricted_to(self, names: set[str]) -> "Snapshot":
@@ -82,25 +87,32 @@ class Snapshot:
             error_codes={name: code for name, code in self.error_codes.items() if name in names},
         )
 
-    def with_leader(
-        self, topic: str, partition: int, leader_id: int, epoch: int, endpoints: Iterable[Endpoint]
-    ) -> "Snapshot":
-        """Apply a broker's hint at the new leader (KIP-951), if it is news; else return self."""
-        known = self.topics.get(topic)
-        if known is None or not 0 <= partition < len(known.partitions):
-            return self
-        brokers = {**self.brokers, **_nodes(endpoints)}
-        if epoch <= known.leader_epochs[partition] or leader_id not in brokers:
-            return self
-        partitions, epochs = list(known.partitions), list(known.leader_epochs)
-        partitions[partition] = partitions[partition]._replace(leader=leader_id)
-        epochs[partition] = epoch
-        moved = replace(known, partitions=tuple(partitions), leader_epochs=tuple(epochs))
-        return replace(self, brokers=brokers, topics={**self.topics, topic: moved})
+    def is_retracted_by(self, response: MetadataResponse, *, lists_all: bool) -> bool:
+        """Tell whether a response has a known topic as deleted, or as created again."""
+        known = [
+            (self.topics[t.name], t) for t in response.topics if t.name and t.name in self.topics
+        ]
+        return (lists_all and len(known) < len(self.topics)) or any(
+            entry.error_code == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
+            or (not entry.error_code and entry.topic_id != topic.id)
+            for topic, entry in known
+        )
+
+    def with_leaders(self, leaders: Mapping[str, Mapping[int, Leader]]) -> "Snapshot":
+        """Replace the leaders of known partitions, given by topic and number."""
+        brokers, topics = dict(self.brokers), dict(self.topics)
+        for name, moves in leaders.items():
+            known = topics[name]
+            partitions, epochs = list(known.partitions), list(known.leader_epochs)
+            for index, (node, epoch) in moves.items():
+                partitions[index] = partitions[index]._replace(leader=node.id)
+                epochs[index], brokers[node.id] = epoch, node
+            topics[name] = replace(known, partitions=tuple(partitions), leader_epochs=tuple(epochs))
+        return replace(self, brokers=brokers, topics=topics)
 
 
-def _nodes(endpoints: Iterable[Endpoint]) -> dict[int, Node]:
-    return {e.node_id: Node(e.node_id, Address(e.host, e.port), e.rack) for e in endpoints}
+def node_of(endpoint: Endpoint) -> Node:
+    return Node(endpoint.node_id, Address(endpoint.host, endpoint.port), endpoint.rack)
 
 
 def _topic(name: str, entry: MetadataResponseTopic, *, trust_epochs: bool) -> Topic:

@@ -70,10 +70,13 @@ class ConnectionSettings(SecuritySettings, total=False):
     ]
     reconnect_backoff_max_ms: Annotated[int, Setting(1000, "The longest such pause.")]
     send_buffer_bytes: Annotated[
-        int, Setting(131_072, "The socket's send buffer; -1 for the system's.", minimum=-1)
+        int,
+        Setting(
+            -1, "The socket's send buffer. With -1, the system fits it to the link.", minimum=-1
+        ),
     ]
     receive_buffer_bytes: Annotated[
-        int, Setting(65_536, "The socket's receive buffer; -1 for the system's.", minimum=-1)
+        int, Setting(-1, "The socket's receive buffer, likewise.", minimum=-1)
     ]
     max_response_bytes: Annotated[
         int, Setting(256 * 2**20, "A larger reply from a broker is refused.", minimum=1024)
@@ -97,7 +100,8 @@ class ClientSettings(ConnectionSettings, total=False):
     """Adds the settings that each user of a shared `Client` inherits, and may override."""
 
     request_timeout_ms: Annotated[
-        int, Setting(30_000, "How long a broker may take to answer a request.", minimum=1)
+        int,
+        Setting(30_000, "How long a request may go without an answer or any progress.", minimum=1),
     ]
     default_api_timeout_ms: Annotated[
         int, Setting(60_000, "The deadline of a call that is given no `timeout`.", minimum=1)

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar, cast
 
 from .._config.client import Address, ClientSettings
@@ -12,6 +12,7 @@ from .._protocol.framing import decode_response, encode_request
 from .._protocol.primitives import Piece
 from .._runtime.waiting import now
 from ..errors import KafkaConnectionError, KafkaError, KafkaTimeoutError, ProtocolError
+from .deadlines import Deadline, SlowLinks
 from .frames import FrameBuffer
 from .outbox import Outbox
 
@@ -29,7 +30,7 @@ class NotSentError(KafkaConnectionError):
 
 @dataclass(slots=True)
 class Traffic:
-    """Running totals, shared by the connections of a pool."""
+    """Running totals and what is known of slow links, shared by the connections of a pool."""
 
     requests: int = 0
     responses: int = 0
@@ -38,6 +39,7 @@ class Traffic:
     latency_total: float = 0.0
     latency_max: float = 0.0
     throttle_total: float = 0.0
+    slow_links: SlowLinks = field(default_factory=SlowLinks)
 
 
 class Session(NamedTuple):
@@ -54,11 +56,10 @@ class _Call:
     api: Api
     version: int
     correlation_id: int
-    timeout: float
+    deadline: Deadline
     expects_reply: bool
     future: asyncio.Future[Any]
     sent_at: float = 0.0
-    deadline: float = 0.0
 
 
 class Connection(asyncio.BufferedProtocol):
@@ -74,6 +75,8 @@ class Connection(asyncio.BufferedProtocol):
 
     def __init__(self, address: Address, settings: ClientSettings, traffic: Traffic) -> None:
         self.address = address
+        self.peer_host: str | None = None
+        """Which of the host name's addresses this is."""
         self.versions: Mapping[int, tuple[int, int]] = {}
         self.features: Mapping[str, int] = {}
         """The cluster's finalized features, such as `transaction.version`."""
@@ -95,6 +98,9 @@ class Connection(asyncio.BufferedProtocol):
         self._max_elements = settings["max_response_elements"]
         self._loop = asyncio.get_running_loop()
         self._correlation_id = 0
+        self._written = self._answered_through = 0
+        """The bytes of all requests, and of those up to the last that was answered."""
+        self._answered_at = 0.0
         self._held: deque[tuple[_Call, list[Piece]]] = deque()
         self._unflushed: deque[_Call] = deque()
         self._awaiting_reply: deque[_Call] = deque()
@@ -114,6 +120,16 @@ class Connection(asyncio.BufferedProtocol):
     def throttled(self) -> bool:
         """Whether the broker has asked for a pause, during which requests are held (KIP-219)."""
         return self._throttle is not None
+
+    @property
+    def is_receiving(self) -> bool:
+        """Whether a reply has begun to arrive."""
+        return self._frames.partial > 0
+
+    @property
+    def socket(self) -> asyncio.Transport:
+        """The transport beneath any TLS, for setting the connection up."""
+        return self._socket
 
     def version(self, api: Api, max_version: int | None = None) -> int:
         return choose_version(api, self.versions, max_version)
@@ -137,7 +153,8 @@ class Connection(asyncio.BufferedProtocol):
         self._correlation_id = (self._correlation_id + 1) % 2**31
         frame = encode_request(request, version, self._correlation_id, self._client_id)
         future: asyncio.Future[R] = self._loop.create_future()
-        call = _Call(request.api, version, self._correlation_id, timeout, expect_reply, future)
+        deadline = Deadline(timeout)
+        call = _Call(request.api, version, self._correlation_id, deadline, expect_reply, future)
         if self.error is not None:
             _fail(call, NotSentError(str(self.error)))
         elif request.api.name in _SASL_APIS:
@@ -148,7 +165,7 @@ class Connection(asyncio.BufferedProtocol):
         return future
 
     def write_through(self, transport: asyncio.Transport) -> None:
-        self._outbox = Outbox(transport)
+        self._outbox = Outbox(transport, self._socket)
 
     def begin_session(self, session: Session | None) -> None:
         self._session, self._is_renewing = session, False
@@ -177,11 +194,15 @@ class Connection(asyncio.BufferedProtocol):
             _fail(call, NotSentError(f"The connection to {self.address} was lost"))
             return
         self.last_used = call.sent_at = now()
-        call.deadline = call.sent_at + call.timeout
+        size = sum(map(len, frame))
+        self._written += size
+        unanswered = self._written - self._answered_through  # It waits for those before it, too.
+        extra = self._traffic.slow_links.extra_time(self.address, unanswered, call.deadline.timeout)
+        call.deadline.begin(call.sent_at, size, self._written, extra)
         self._traffic.requests += 1
-        self._traffic.bytes_sent += sum(map(len, frame))
+        self._traffic.bytes_sent += size
         self.has_unconfirmed_writes = not call.expects_reply
-        self._watch(call.deadline)
+        self._watch(call.deadline.next_check)
         self._outbox.write(frame)
         if call.expects_reply:
             self._awaiting_reply.append(call)
@@ -207,28 +228,41 @@ class Connection(asyncio.BufferedProtocol):
             if not future.done():
                 future.set_result(None)
 
-    def _watch(self, deadline: float) -> None:
-        """Keep one timer, at or before the earliest deadline, rather than one for each request."""
+    def _watch(self, time: float) -> None:
+        """Keep one timer, at or before the earliest check, rather than one for each request."""
         if self._watchdog is not None:
-            if self._watchdog_at <= deadline:
+            if self._watchdog_at <= time:
                 return
             self._watchdog.cancel()
-        self._watchdog_at = deadline
-        self._watchdog = self._loop.call_later(deadline - now(), self._check_deadlines)
+        self._watchdog_at = time
+        self._watchdog = self._loop.call_later(time - now(), self._check_deadlines)
 
     def _check_deadlines(self) -> None:
         self._watchdog = None
         calls = [*self._awaiting_reply, *self._unflushed]
-        call = min(calls, key=lambda call: call.deadline, default=None)
-        if call is None:
+        if not calls:
             return
-        if call.deadline > now():
-            self._watch(call.deadline)
+        time, delivered = now(), self._written - self._outbox.undelivered()
+        progress = delivered, self._frames.partial, self._answered_at
+        moving = [call for call in calls if call.deadline.check(time, *progress)]
+        call = min(calls, key=lambda call: call.deadline.at)
+        if call.deadline.at <= time:
+            self._time_out(call, oldest=calls[0])
             return
-        self.timed_out_after = call.timeout
+        for call in moving:
+            self._warn_if_overdue(call)
+        self._watch(min(call.deadline.next_check for call in calls))
+
+    def _warn_if_overdue(self, call: _Call) -> None:
+        if call.deadline.is_overdue:
+            self._traffic.slow_links.warn(self.address, call.api.name, call.deadline.timeout)
+
+    def _time_out(self, call: _Call, oldest: _Call) -> None:
+        self._traffic.slow_links.timed_out(self.address, oldest.deadline)
+        self.timed_out_after = timeout = call.deadline.timeout
         self.close(
             KafkaTimeoutError(
-                f"{self.address} did not answer {call.api.name} within {call.timeout:g} s; "
+                f"{self.address} did not answer {call.api.name} within {timeout:g} s; "
                 "check the broker and the network, or raise request_timeout_ms"
             )
         )
@@ -243,7 +277,10 @@ class Connection(asyncio.BufferedProtocol):
         response = decode_response(call.api, call.version, frame, self._max_elements)
         self._awaiting_reply.popleft()
         self.has_served = True
-        self.last_used = now()
+        self.last_used = self._answered_at = now()
+        self._answered_through = call.deadline.end
+        self._traffic.slow_links.answered(self.address, call.deadline, self.last_used)
+        self._warn_if_overdue(call)
         latency = self.last_used - call.sent_at
         self._traffic.responses += 1
         self._traffic.latency_total += latency
@@ -258,7 +295,7 @@ class Connection(asyncio.BufferedProtocol):
         # The broker reads nothing from this socket meanwhile, so that time is nobody's fault.
         self._traffic.throttle_total += pause
         for call in (*self._awaiting_reply, *self._unflushed):
-            call.deadline += pause
+            call.deadline.pause(pause)
         if self._throttle is not None:
             self._throttle.cancel()
         self._throttle = self._loop.call_later(pause, self._end_throttle)
@@ -285,7 +322,7 @@ class Connection(asyncio.BufferedProtocol):
         request that could outlast the session, while an idle or parked connection needs no care.
         """
         if now() < session.renew_at:
-            return all(call.deadline < session.expires_at for call in self._awaiting_reply)
+            return all(call.deadline.at < session.expires_at for call in self._awaiting_reply)
         if not self._awaiting_reply:
             self._is_renewing = True
             session.renew()
@@ -295,6 +332,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = cast("asyncio.Transport", transport)
+        self.peer_host = (transport.get_extra_info("peername") or [None])[0]
         self.write_through(self._socket)
 
     def get_buffer(self, sizehint: int) -> memoryview:

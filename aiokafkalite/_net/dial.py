@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import ssl
+from functools import partial
 
 from .._codes import ErrorCode
 from .._config.client import Address, ClientSettings
@@ -13,6 +14,7 @@ from .._runtime.host import Host
 from .._version import __version__
 from ..errors import BrokerError, KafkaConnectionError
 from . import tls
+from .addresses import AddressRace
 from .connection import Connection, Traffic
 from .credentials import Credentials
 from .login import Login, refuse_if_sasl_is_needed
@@ -22,6 +24,8 @@ API_VERSIONS = ApiVersionsRequest(
 )
 _MODEST_GREETING = 3
 """The oldest ApiVersions that tells all we need. Some services hang up on newer ones."""
+_STAGGER = 0.5
+"""How long one of a name's addresses is given before the next is tried as well."""
 _KEEPALIVE_SECONDS = 60
 """The system's own two hours would let a load balancer forget a parked JoinGroup."""
 
@@ -71,17 +75,15 @@ class Dialer:
 
     async def _open(self, address: Address, suspect_sasl: bool) -> Connection:
         context = await self._credentials.tls_context() if uses_tls(self._settings) else None
-        transport, connection = await asyncio.get_running_loop().create_connection(
-            lambda: Connection(address, self._settings, self._traffic), *address
-        )
         # The deadline of the whole set-up comes first.
         timeout = 2 * self._timeout
+        connection = await AddressRace(
+            address,
+            connect=partial(self._connect, address),
+            greet=partial(self._begin, context, timeout),
+            stagger=min(_STAGGER, self._timeout / 8),
+        ).run()
         try:
-            if not transport.is_closing():
-                self._tune(transport.get_extra_info("socket"))
-            if context is not None:
-                await tls.start_tls(connection, transport, context, timeout)
-            await self._greet(connection, timeout)
             if self._login is not None:
                 await self._login.authenticate(connection)
             elif suspect_sasl:
@@ -91,6 +93,22 @@ class Dialer:
             raise
         connection.has_served = False
         return connection
+
+    async def _connect(self, address: Address, host: str) -> Connection:
+        _, connection = await asyncio.get_running_loop().create_connection(
+            lambda: Connection(address, self._settings, self._traffic), host, address.port
+        )
+        return connection
+
+    async def _begin(
+        self, context: ssl.SSLContext | None, timeout: float, connection: Connection
+    ) -> None:
+        transport = connection.socket
+        if not transport.is_closing():
+            self._tune(transport.get_extra_info("socket"))
+        if context is not None:
+            await tls.start_tls(connection, transport, context, timeout)
+        await self._greet(connection, timeout)
 
     def _tune(self, sock: socket.socket) -> None:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -121,10 +139,10 @@ class Dialer:
         key, version = API_VERSIONS.api.key, self._greeting_version
         connection.versions = {key: (0, version)}
         response = await connection.send(API_VERSIONS, timeout=timeout)
-        if response.error_code == ErrorCode.UNSUPPORTED_VERSION:
-            # The refusal lists the versions that would do (KIP-511).
+        while response.error_code == ErrorCode.UNSUPPORTED_VERSION and version > 0:
+            # The refusal should list the versions that would do (KIP-511). Everybody knows 0.
             offered = (api.max_version for api in response.api_keys if api.api_key == key)
-            version = next(offered, 0)
+            version = next((each for each in offered if 0 <= each < version), 0)
             response = await connection.send(API_VERSIONS, timeout=timeout, max_version=version)
         if response.error_code:
             raise BrokerError.from_code(response.error_code, f"Greeting {connection.address}")

@@ -17,6 +17,11 @@ class FrameBuffer:
         self._scratch = self._target = memoryview(bytearray(_SCRATCH_BYTES))
         self._filled = 0
 
+    @property
+    def partial(self) -> int:
+        """How many bytes have come of a frame that is not yet whole."""
+        return self._filled
+
     def space(self) -> memoryview:
         """Return where the next bytes should be put."""
         return self._target[self._filled :]

@@ -1,15 +1,16 @@
 """Connections by broker and kind of traffic: opened on demand, with back-off, retired when idle."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._config.client import Address, ClientSettings
 from .._config.security import Secrets
 from .._runtime.host import Host
-from .._runtime.waiting import Backoff, Signal, now
+from .._runtime.waiting import NEVER, Backoff, Signal, now
 from ..errors import ClientStateError, KafkaConnectionError, KafkaError
 from .connection import Connection, Traffic
 from .dial import API_VERSIONS, Dialer, UnknownHostError
@@ -38,6 +39,11 @@ class Lane:
 
 
 CONTROL = Lane("control")
+"""What a broker answers at once from memory, such as metadata."""
+LOOKUPS = Lane("lookups")
+"""Questions that may take long, as ListOffsets does in tiered storage."""
+COORDINATOR = Lane("coordinator")
+"""Groups' offsets. A commit waits for replication, and must wait for nothing else."""
 PRODUCE = Lane("produce")
 
 
@@ -51,9 +57,24 @@ class _Endpoint:
     """What went wrong last, if no connection has been opened since."""
     retry_at: float = 0.0
     attempts: int = 0
+    drops: int = 0
+    """How many connections in a row were lost before they had answered anything."""
+    doubted_at: float = -NEVER
     was_reached: bool = False
     has_served: bool = False
     """Whether any connection has ended otherwise than by the broker's hanging up at once."""
+
+    def remove(self, connection: Connection) -> None:
+        self.connections = {
+            k: each for k, each in self.connections.items() if each is not connection
+        }
+
+    def move(self, source: Lane, target: Lane) -> None:
+        """Give an idle connection, which nobody is waiting for, to a lane that has none."""
+        connection = self.connections.get(source)
+        is_spare = connection and connection.has_served and not connection.in_flight
+        if is_spare and target not in self.connections and target not in self.dialing:
+            self.connections[target] = self.connections.pop(source)
 
 
 class Pool:
@@ -105,6 +126,20 @@ class Pool:
         error = endpoint.error or KafkaConnectionError(f"{node.address} closed the connection")
         raise type(error)(str(error)) from error.__cause__
 
+    @contextlib.asynccontextmanager
+    async def looking_up(self, node: Node) -> AsyncIterator[Connection]:
+        """Give the connection for one look-up.
+
+        Look-ups are rare, so they borrow the control connection. Whoever needs that meanwhile
+        opens another.
+        """
+        endpoint = self._endpoint(node)
+        endpoint.move(CONTROL, LOOKUPS)
+        try:
+            yield await self.connect(node, LOOKUPS)
+        finally:
+            endpoint.move(LOOKUPS, CONTROL)
+
     def attempts(self, node: Node) -> int:
         """Return how many attempts at a control connection have ended, well or badly."""
         return self._endpoint(node).attempts
@@ -116,6 +151,15 @@ class Pool:
     def error(self, node: Node) -> KafkaError | None:
         """Return why `node` cannot be reached, or None if nothing speaks against it."""
         return self._endpoint(node).error
+
+    def doubt(self, address: Address) -> None:
+        """Put a broker last in line for the requests that any broker can answer."""
+        if endpoint := self._endpoints.get(address):
+            endpoint.doubted_at = now()
+
+    def doubted_at(self, address: Address) -> float:
+        endpoint = self._endpoints.get(address)
+        return -NEVER if endpoint is None else endpoint.doubted_at
 
     def describe(self, nodes: Collection[Node]) -> str:
         return " ".join(f"{self.error(node) or self._silence(node)}." for node in nodes)
@@ -160,7 +204,7 @@ class Pool:
             raise ClientStateError("The client was stopped while this call was waiting")
 
     def _silence(self, node: Node) -> str:
-        return f"{node.address} has not answered{_doubt(node, self._endpoint(node))}"
+        return f"{node.address} has not answered{_advice(node, self._endpoint(node))}"
 
     def _endpoint(self, node: Node) -> _Endpoint:
         endpoint = self._endpoints.get(node.address)
@@ -189,7 +233,7 @@ class Pool:
 
     def _note_failure(self, node: Node, endpoint: _Endpoint, error: KafkaError) -> None:
         if type(error) in (KafkaConnectionError, UnknownHostError):
-            error.args = (f"{error}{_doubt(node, endpoint)}",)
+            error.args = (f"{error}{_advice(node, endpoint)}",)
         # One line for each outage and each new kind of cause, not for each attempt.
         is_news = endpoint.backoff.failures == 0 or type(error) is not type(endpoint.error)
         logger.log(logging.WARNING if is_news else logging.DEBUG, "%s", error)
@@ -202,12 +246,12 @@ class Pool:
             logger.info("%s is reachable again", connection.address)
         endpoint.backoff.reset()
         endpoint.error, endpoint.was_reached = None, True
-        if self._closed or lane.released or connection.error:
+        if self._closed or lane.released:
             connection.close()
             return
 
         def on_close() -> None:
-            del endpoint.connections[lane]
+            endpoint.remove(connection)
             is_retired = isinstance(connection.error, _RetiredError)
             endpoint.has_served |= connection.has_served or is_retired
             if connection.timed_out_after is not None:
@@ -215,12 +259,16 @@ class Pool:
             if not is_retired:
                 logger.info("%s", connection.error)
                 endpoint.error = connection.error
-                endpoint.retry_at = now() + endpoint.backoff.delay(1)
+                endpoint.drops = 1 if connection.has_served else endpoint.drops + 1
+                endpoint.retry_at = now() + endpoint.backoff.delay(endpoint.drops)
                 self.failed.notify()
             self.changed.notify()
 
         endpoint.connections[lane] = connection
-        connection.on_close = on_close
+        if connection.error:
+            on_close()
+        else:
+            connection.on_close = on_close
 
     def _retire(self, connection: Connection) -> None:
         connection.close(_RetiredError(f"The client closed its connection to {connection.address}"))
@@ -251,7 +299,7 @@ class Pool:
             await asyncio.sleep(max(next_at - now(), 0.05))
 
 
-def _doubt(node: Node, endpoint: _Endpoint) -> str:
+def _advice(node: Node, endpoint: _Endpoint) -> str:
     if node.id < 0 or endpoint.was_reached:
         return ""
     return (

@@ -20,9 +20,13 @@ class Search:
         self._next_at = 0.0
 
     def connection(self) -> Connection | None:
-        """Return the least busy control connection, if there is one."""
+        """Return the least doubted and least busy control connection, if there is one."""
         ready = filter(None, (self._pool.peek(node, CONTROL) for node in self._nodes()))
-        return min(ready, key=lambda each: (each.throttled, each.in_flight), default=None)
+        return min(
+            ready,
+            key=lambda each: (each.throttled, self._pool.doubted_at(each.address), each.in_flight),
+            default=None,
+        )
 
     def advance(self) -> float:
         """Start the attempts that are due. Call it again when the pool changes, or as it says."""
@@ -50,6 +54,8 @@ class Search:
 async def any_of(pool: Pool, nodes: Collection[Node]) -> Connection:
     """Return a control connection to one of `nodes`, or raise once each has failed an attempt."""
     search = Search(pool, lambda: nodes)
+    if at_hand := search.connection():
+        await _reach_one_less_doubted(pool, nodes, at_hand)
     while True:
         pool.check_open()
         if connection := search.connection():
@@ -61,3 +67,16 @@ async def any_of(pool: Pool, nodes: Collection[Node]) -> Connection:
         if isinstance(error := pool.error(node), AuthenticationError):
             raise AuthenticationError(str(error)) from error.__cause__
     raise KafkaConnectionError(f"No broker can be reached. {pool.describe(nodes)}")
+
+
+async def _reach_one_less_doubted(pool: Pool, nodes: Collection[Node], at_hand: Connection) -> None:
+    """Give the broker that is next in line a moment to connect."""
+    pool.check_open()
+    node = min(nodes, key=lambda node: (pool.doubted_at(node.address), random.random()))
+    if pool.doubted_at(node.address) >= pool.doubted_at(at_hand.address) or pool.get(node, CONTROL):
+        return
+    attempts = pool.attempts(node)
+    if not pool.error(node):
+        await pool.changed.until(lambda: pool.attempts(node) != attempts, now() + _STAGGER)
+    if not pool.peek(node, CONTROL):
+        pool.doubt(node.address)

@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from aiokafkalite._protocol.api import Api, Request
 from aiokafkalite._protocol.primitives import INT16, INT32, MAX_ELEMENTS, Piece, Reader, Writer
+from aiokafkalite.errors import ProtocolError
 
 API_VERSIONS_KEY: Final = 18
 _UNSUPPORTED_VERSION: Final = INT16.pack(35)
@@ -42,10 +43,18 @@ def decode_response(
     """
     # A broker that does not know our ApiVersions version says so in a version 0 body (KIP-511).
     if api.key == API_VERSIONS_KEY and frame[4:6] == _UNSUPPORTED_VERSION:
-        version = 0
+        try:
+            return _decode_response(api, 0, frame, max_elements)
+        except ProtocolError:
+            # librdkafka's mock cluster writes a body of no version. The code is all that we need.
+            return _decode_response(api, 0, memoryview(bytes(frame[:6]) + bytes(4)), max_elements)
+    return _decode_response(api, version, frame, max_elements)
+
+
+def _decode_response(api: Api, version: int, frame: memoryview, max_elements: int) -> Any:
     reader = Reader(frame, api.is_flexible(version), max_elements)
     reader.unpack(INT32)
-    # For the same reason, that API's response header never has tags.
+    # The header of an ApiVersions response never has tags, so that any client can read it.
     if api.key != API_VERSIONS_KEY:
         reader.tags()
     return api.decode_response(reader, version)

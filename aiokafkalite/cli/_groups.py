@@ -48,6 +48,9 @@ def describe(config: Config, group: str, as_json: bool) -> None:
         names = "topic", "partition", "committed", "end_offset", "lag", "client_id"
         rows = [[partition[name] for name in names] for partition in partitions]
         print_table(["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "CLIENT"], rows)
+    if unknown := [each["error"] for each in partitions if "error" in each]:
+        print_line()
+        print_line(f"The total lag leaves out {len(unknown)} of the partitions. {unknown[0]}")
     if members := found["members"]:
         print_line()
         rows = [[*member.values()] for member in members]
@@ -108,10 +111,11 @@ async def _describe(admin: Admin, group: str) -> dict[str, Any]:
             "topic": place.topic,
             "partition": place.partition,
             "committed": each.committed,
-            "end_offset": each.end_offset,
-            "lag": each.lag,
+            "end_offset": None if each.error else each.end_offset,
+            "lag": None if each.error else each.lag,
             "member_id": each.member and each.member.member_id,
             "client_id": each.member and each.member.client_id,
+            **({"error": str(each.error)} if each.error else {}),
         }
         for place, each in lags.items()
     ]

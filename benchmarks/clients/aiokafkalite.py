@@ -16,9 +16,7 @@ class Note(msgspec.Struct):
 
 def _connection(job):
     tls = {"security_protocol": "SSL", "ssl_cafile": job.cafile} if job.workload.tls else {}
-    # The system sizes the sockets' buffers, as it does for the other Python clients.
-    buffers = {"send_buffer_bytes": -1, "receive_buffer_bytes": -1}
-    return {"bootstrap_servers": job.servers, **buffers, **tls}
+    return {"bootstrap_servers": job.servers, **tls}
 
 
 def _producer(job):

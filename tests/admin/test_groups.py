@@ -2,7 +2,10 @@ import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions
 
 from aiokafkalite import Admin, Consumer, OffsetAndMetadata, TopicPartition, errors
+from aiokafkalite._config.client import parse_address
+from aiokafkalite._protocol.messages.metadata import MetadataResponseBroker
 from tests.admin.conftest import fill, witness
+from tests.net.helpers import dead_address
 from tests.support.waiting import eventually
 
 protocols = pytest.mark.parametrize(
@@ -149,3 +152,30 @@ async def test_lag_leaves_out_a_deleted_topic(broker, proxy, proxied, group):
     await proxied.alter_group_offsets(group, {tp: 0})
     proxy.edit_reply("OffsetFetch", add_stale_commit)
     assert list(await proxied.group_lag(group)) == [tp]
+
+
+@pytest.mark.parametrize("fault", ["leaderless", "silent"])
+async def test_lag_marks_a_partition_that_cannot_be_asked(
+    broker, proxy, proxied, group, caplog, fault
+):
+    topic = await broker.create_topic(2)
+    good, bad = TopicPartition(topic, 0), TopicPartition(topic, 1)
+    await fill(broker, topic, [5, 5])
+    await proxied.alter_group_offsets(group, {good: 2, bad: 1})
+    with dead_address(silent=True) as silent:
+
+        def edit(reply):
+            if fault == "silent":
+                host, port = parse_address(silent)
+                reply.brokers.append(MetadataResponseBroker(node_id=99, host=host, port=port))
+            for partition in (p for each in reply.topics for p in each.partitions):
+                if partition.partition_index == 1:
+                    partition.leader_id = 99 if fault == "silent" else -1
+
+        proxy.edit_reply("Metadata", edit, times=None)
+        lags = await proxied.group_lag(group, timeout=3)
+    assert (lags[good].lag, lags[good].error) == (3, None)
+    assert (lags[bad].committed, lags[bad].end_offset, lags[bad].lag) == (1, -1, 0)
+    kind = errors.KafkaTimeoutError if fault == "silent" else errors.LeaderNotAvailableError
+    assert isinstance(lags[bad].error, kind)
+    assert "unknown in 1 of its 2 partitions" in caplog.text

@@ -6,7 +6,10 @@ import pytest
 
 from aiokafkalite import TopicPartition, errors
 from aiokafkalite._codes import ErrorCode
+from aiokafkalite._config.client import parse_address
 from aiokafkalite._protocol.messages.create_topics import CreatableTopicResult, CreateTopicsResponse
+from aiokafkalite._protocol.messages.metadata import MetadataResponseBroker
+from tests.net.helpers import dead_address
 
 
 def refusal(code, throttle_time_ms=0):
@@ -87,6 +90,28 @@ async def test_the_controller_is_found_again(proxy, proxied, name):
     await proxied.create_topic(name)
     apis = [each.api for each in proxy.requests() if each.api in ("Metadata", "CreateTopics")]
     assert apis[apis.index("CreateTopics") :][:3] == ["CreateTopics", "Metadata", "CreateTopics"]
+
+
+@pytest.mark.min_kafka("4.0")
+@pytest.mark.parametrize("fault", ["not listed", "unreachable"])
+async def test_a_live_broker_stands_in_for_the_controller(proxy, proxied, name, fault):
+    with dead_address() as dead:
+
+        def edit(reply):
+            reply.controller_id = 99
+            if fault == "unreachable":
+                host, port = parse_address(dead)
+                reply.brokers.append(MetadataResponseBroker(node_id=99, host=host, port=port))
+
+        proxy.edit_reply("Metadata", edit, times=None)
+        assert await proxied.create_topic(name, 1) is True
+
+
+async def test_a_missing_controller_is_named_if_no_broker_stands_in(proxy, proxied, name):
+    proxy.edit_reply("Metadata", lambda reply: setattr(reply, "controller_id", 99), times=None)
+    proxy.answer("CreateTopics", refusal(ErrorCode.NOT_CONTROLLER), times=None)
+    with pytest.raises(errors.KafkaTimeoutError, match="metadata names broker 99"):
+        await proxied.create_topic(name, timeout=1)
 
 
 async def test_a_quota_is_waited_out(proxy, proxied, name):

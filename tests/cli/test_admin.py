@@ -57,6 +57,19 @@ async def test_reset_previews_then_applies_within_the_log(cli, broker):
     assert cli("groups", "describe", group, "--json").json()["lag"] == 8
 
 
+async def test_lag_is_shown_although_a_partition_has_no_leader(cli, embedded_broker, embedded):
+    topic = await embedded_broker.create_topic(2)
+    await fill(embedded_broker, topic, numbers(4), partition=0)
+    async with Admin(bootstrap_servers=embedded.bootstrap_servers) as admin:
+        await admin.alter_group_offsets("g", {TopicPartition(topic, i): 1 for i in range(2)})
+    embedded.move_leader(topic, 1, None)
+    outcome = cli("groups", "describe", "g")
+    assert outcome.status == 0
+    assert [topic, "0", "1", "4", "3", "-"] in rows(outcome.out.decode())
+    assert [topic, "1", "1", "-", "-", "-"] in rows(outcome.out.decode())
+    assert b"leaves out 1 of the partitions" in outcome.out
+
+
 async def test_a_live_group_with_hostile_names(cli, embedded):
     servers = embedded.bootstrap_servers
     async with Consumer(

@@ -2,8 +2,10 @@ import asyncio
 import copy
 
 import pytest
+from msgspec.structs import replace
 
 from aiokafkalite import Client, Producer
+from aiokafkalite._cluster.snapshot import Snapshot
 from aiokafkalite._config.client import parse_address
 from aiokafkalite._protocol.messages.metadata import MetadataResponseBroker
 from aiokafkalite._protocol.primitives import NO_UUID
@@ -11,6 +13,7 @@ from aiokafkalite._runtime.waiting import now
 from aiokafkalite.errors import KafkaTimeoutError
 from aiokafkalite.partitioners import murmur2
 from tests.net.helpers import snapshot
+from tests.support.real import unique_name
 from tests.support.waiting import eventually
 
 
@@ -75,6 +78,46 @@ async def test_a_hint_counts_only_with_a_newer_epoch_and_adds_its_broker(metadat
     assert metadata.hint_leader(topic, 0, 9, old.epoch + 1, endpoints)
     assert metadata.snapshot.leader(topic, 0).node.id == 9
     assert metadata.snapshot.leader(topic, 1).node == old.node
+
+
+async def test_many_hints_make_one_snapshot_and_one_notification(
+    proxy, metadata, topic, monkeypatch
+):
+    def grow(reply):
+        first = reply.topics[0].partitions[0]
+        reply.topics[0].partitions = [replace(first, partition_index=i) for i in range(9000)]
+
+    proxy.edit_reply("Metadata", grow)
+    before = await metadata.refresh(now() + 30)
+    old, heard, copies = before.leader(topic, 0), [], []
+    endpoints = [MetadataResponseBroker(node_id=9, host=old.node.address.host, port=1)]
+    with_leaders = Snapshot.with_leaders
+    monkeypatch.setattr(Snapshot, "with_leaders", lambda *a: copies.append(1) or with_leaders(*a))
+    metadata.changed.listen(lambda: heard.append(metadata.changed_topics))
+    for index in range(0, 9000, 3):
+        assert metadata.hint_leader(topic, index, 9, old.epoch + 1, endpoints)
+    await eventually(lambda: heard)
+    leaders = [each.leader for each in metadata.snapshot.topics[topic].partitions]
+    assert leaders == [9, old.node.id, old.node.id] * 3000
+    assert (heard, copies, before.leader(topic, 0)) == ([{topic}], [1], old)
+
+
+async def test_only_the_first_of_a_run_of_hints_spares_the_back_off(metadata, topic):
+    node, epoch = metadata.snapshot.leader(topic, 0)
+    spared = [metadata.hint_leader(topic, 0, node.id, epoch + step, []) for step in (1, 2, 3)]
+    assert spared == [True, False, False]
+    assert metadata.snapshot.leader(topic, 0).epoch == epoch + 3
+
+
+async def test_a_topic_that_is_awaited_is_asked_for_without_the_others(broker, proxy, metadata):
+    name, before = unique_name(), len(proxy.requests("Metadata"))
+    with metadata.watching([]) as interest:
+        waiting = asyncio.create_task(metadata.topic(interest, name, now() + 30))
+        await eventually(lambda: len(proxy.requests("Metadata")) > before + 2)
+        await broker.create_topic(name=name)
+        await waiting
+    asked = {t.name for each in proxy.requests("Metadata")[before:] for t in each.message.topics}
+    assert asked == {name}
 
 
 async def test_a_producer_follows_a_hint_without_any_metadata(embedded_cluster):

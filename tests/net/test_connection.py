@@ -1,12 +1,16 @@
 import asyncio
 import itertools
+import logging
 import socket
 
+import confluent_kafka
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from aiokafkalite import Client, Consumer, Producer
+from aiokafkalite._config.client import ClientSettings
+from aiokafkalite._config.schema import resolve
 from aiokafkalite._net.connection import NotSentError
 from aiokafkalite._net.frames import FrameBuffer
 from aiokafkalite._protocol.messages.api_versions import ApiVersion, ApiVersionsResponse
@@ -45,13 +49,28 @@ def test_frames_survive_any_cut(sizes, cuts):
     assert found == frames
 
 
-@pytest.mark.parametrize(("offered", "retried"), [([2], 2), ([], 0)])
+@pytest.mark.parametrize(("offered", "retried"), [([2], 2), ([], 0), ([9], 0), ([-1], 0)])
 async def test_a_refused_greeting_is_repeated_in_an_older_version(proxy, offered, retried):
     keys = [ApiVersion(api_key=18, min_version=0, max_version=each) for each in offered]
     proxy.answer("ApiVersions", lambda _: ApiVersionsResponse(error_code=35, api_keys=keys))
     async with Client(bootstrap_servers=proxy.bootstrap_servers):
         first, second = proxy.requests("ApiVersions")[:2]
     assert (second.connection, second.version) == (first.connection, retried)
+
+
+async def test_the_mock_cluster_of_librdkafka_takes_and_gives_records():
+    """It refuses our greeting with a body that fits no version."""
+    owner = confluent_kafka.Producer({"test.mock.num.brokers": 3}, logger=logging.getLogger("peer"))
+    try:
+        brokers = (await asyncio.to_thread(owner.list_topics, timeout=30)).brokers.values()
+        servers = [f"{each.host}:{each.port}" for each in brokers]
+        async with Producer(bootstrap_servers=servers) as producer:
+            await producer.send_many("orders", [b"a", b"b"], [b"1", b"2"])
+        settings = {"bootstrap_servers": servers, "auto_offset_reset": "earliest"}
+        async with asyncio.timeout(30), Consumer("orders", **settings) as consumer:
+            assert {(await consumer.getone()).value for _ in range(2)} == {b"a", b"b"}
+    finally:
+        del owner
 
 
 async def test_a_service_that_hangs_up_on_a_new_greeting_gets_an_older_one(proxy):
@@ -150,7 +169,10 @@ async def test_sockets_get_their_buffers_and_keep_alive(embedded_broker):
     # Linux doubles what it is asked for.
     chosen = await options(send_buffer_bytes=10_000, receive_buffer_bytes=12_000)
     assert chosen in ([10_000, 12_000], [20_000, 24_000])
-    assert min(await options(send_buffer_bytes=-1, receive_buffer_bytes=-1)) > 24_000
+    left_to_the_system = await options(send_buffer_bytes=-1, receive_buffer_bytes=-1)
+    assert min(left_to_the_system) > 24_000
+    defaults = resolve(ClientSettings, {})
+    assert (defaults["send_buffer_bytes"], defaults["receive_buffer_bytes"]) == (-1, -1)
 
 
 @pytest.mark.parametrize(

@@ -25,14 +25,20 @@ NO_SETUP_DEADLINE = {"socket_connection_setup_timeout_ms": 600_000}
 async def resolver(monkeypatch):
     """Maps host names to the error of looking them up, so that no query leaves the process."""
     errors, loop = {}, asyncio.get_running_loop()
-    connect = loop.create_connection
+    connect, resolve_name = loop.create_connection, loop.getaddrinfo
 
     async def create_connection(factory, host=None, port=None, **options):
         if host in errors:
             raise socket.gaierror(errors[host], "the resolver's words")
         return await connect(factory, host, port, **options)
 
+    async def getaddrinfo(host, *arguments, **options):
+        if host in errors:
+            raise socket.gaierror(errors[host], "the resolver's words")
+        return await resolve_name(host, *arguments, **options)
+
     monkeypatch.setattr(loop, "create_connection", create_connection)
+    monkeypatch.setattr(loop, "getaddrinfo", getaddrinfo)
     return errors
 
 
@@ -158,6 +164,19 @@ async def test_a_long_outage_is_waited_out_quietly(broker, proxy, monkeypatch, c
         proxy.restore()
         await delivery
         assert (await consumer.getone()).value == b"during"
+
+
+async def test_a_broker_that_greets_and_then_hangs_up_is_dialled_ever_more_slowly(proxy):
+    async with Client(bootstrap_servers=proxy.bootstrap_servers, reconnect_backoff_ms=10) as client:
+        pool, (node,) = (
+            client._lifecycle.core.router.pool,
+            client._lifecycle.core.router.metadata.candidates(),
+        )
+        fault, lane = proxy.drop_request("Metadata", times=None), Lane("test")
+        for _ in range(7):
+            with pytest.raises(KafkaConnectionError):
+                await (await pool.connect(node, lane)).send(MetadataRequest(topics=[]), timeout=30)
+    assert fault.exchanges[-1].time - fault.exchanges[-2].time > 0.25
 
 
 async def test_a_search_ends_although_others_keep_dialling(embedded_cluster):

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 from weakref import WeakSet
 
-from ..._cluster.offsets import Found, ask_leader, by_topic, leader_of
+from ..._cluster.offsets import Found, ask_leader, by_topic, leader_of, lookup_error
 from ..._cluster.routing import Router, is_retriable
 from ..._cluster.snapshot import Leader
 from ..._config.consumer import ConsumerSettings
@@ -23,8 +23,8 @@ from ..._protocol.primitives import NO_UUID
 from ..._runtime.host import Host
 from ..._runtime.waiting import NEVER, Signal, now
 from ...errors import (
-    BrokerError,
     KafkaError,
+    KafkaTimeoutError,
     ProtocolError,
     UnknownTopicOrPartitionError,
 )
@@ -104,14 +104,13 @@ class Resolver:
                 next_at = min(next_at, state.retries.due_at)
             elif state.target == Target.COMMITTED:
                 loads.append(_Job(state, state.seeks, state.buffer, -1))
-            elif isinstance(leader := leader_of(self._router, state.partition), Leader):
+            elif isinstance(leader := self._leader(state), Leader):
                 job = _Job(state, state.seeks, state.buffer, leader.epoch)
                 if state.target is not None:
                     lookups[leader.node].append(job)
                 elif state.buffer.needs_validation(leader.epoch):
                     checks[leader.node].append(job)
             else:
-                self._leaderless.add(state)
                 self._on_failure(state, leader)
                 next_at = min(next_at, state.retries.due_at)
         if loads:
@@ -121,6 +120,21 @@ class Resolver:
         for node, jobs in checks.items():
             self._start(partial(self._validate, node), jobs)
         return next_at
+
+    def _leader(self, state: PartitionState) -> Leader | KafkaError:
+        leader, buffer = leader_of(self._router, state.partition), state.buffer
+        if not isinstance(leader, Leader):
+            self._leaderless.add(state)
+        elif (
+            state.target is None
+            and buffer.needs_validation(leader.epoch)
+            and self._router.metadata.is_behind(state.partition, buffer.next_epoch)
+        ):
+            return KafkaTimeoutError(
+                f"The position in {state.partition} is of leader epoch {buffer.next_epoch}, but "
+                f"the brokers so far know only of epoch {leader.epoch}"
+            )
+        return leader
 
     def _start(self, step: _Step, jobs: list[_Job]) -> None:
         async def perform() -> None:
@@ -254,8 +268,7 @@ class Resolver:
             self._on_failure(state, ProtocolError(f"The leader left out {state.partition}"))
         elif answer.error_code:
             self._router.metadata.request_update()
-            context = f"Partition {state.partition}"
-            self._on_failure(state, BrokerError.from_code(answer.error_code, context))
+            self._on_failure(state, lookup_error(answer.error_code, state.partition))
         elif answer.end_offset < 0 or answer.end_offset >= job.buffer.next_offset:
             # Of an epoch that the leader never heard of, only a fetch can tell more.
             job.buffer.mark_validated(job.leader_epoch)

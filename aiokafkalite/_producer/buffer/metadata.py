@@ -89,10 +89,10 @@ class ProducerMetadata:
 
     def _on_change(self) -> None:
         # A topic that has vanished keeps its last description, and so its leader's verdict.
-        latest = self._metadata.snapshot.topics
-        for name, described in self._described.items():
-            topic = latest.get(name, described)
-            if topic is not described:
+        latest, changed = self._metadata.snapshot.topics, self._metadata.changed_topics
+        for name in self._described if changed is None else changed:
+            topic = latest.get(name)
+            if topic is not None and topic is not self._described.get(name, topic):
                 self._describe(topic)
         if now() >= self._next_sweep:
             self._next_sweep = now() + self._max_idle / 2

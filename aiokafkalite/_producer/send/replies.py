@@ -72,6 +72,7 @@ class ReplyHandler:
                 queue.sequence.acknowledge(time)
                 appended_at = queue.append_time(batch, answer.log_append_time_ms)
                 self._accumulator.succeed(queue, batch, answer.base_offset, appended_at)
+        self._metadata.publish_hints()  # Before the retries are sent.
         if fatal is not None:
             raise fatal
 
