@@ -276,22 +276,24 @@ class Generator:
         return schema
 
     def _evolve_union(self, branches):
-        # Records stay, since Java would read one whose branch is gone as any other that fits.
+        random = self._random
+        # Beside a logical type the branches keep their kinds, or one could get bytes that mean
+        # nothing to it. Records stay, since Java would read a dropped one as any other that fits.
+        has_logical = any("logicalType" in expanded(each, self._named) for each in branches)
         kept = [
             each
             for each in branches
-            if self._random.random() < 0.95 or expanded(each, self._named)["type"] == "record"
+            if has_logical
+            or expanded(each, self._named)["type"] == "record"
+            or random.random() < 0.95
         ]
-        # A plain branch could take a logical type's bytes as a string, which they are not.
-        has_logical = any("logicalType" in expanded(each, self._named) for each in branches)
-        kept += self._random.sample(
-            PRIMITIVES[: 6 if has_logical else 8], self._random.randint(0, 2)
-        )
-        self._random.shuffle(kept)
+        kept += random.sample(PRIMITIVES[: 6 if has_logical else 8], random.randint(0, 2))
+        random.shuffle(kept)
         result = {}
         for each in kept:
             renamed = dict(self._renamed)
-            branch = self._evolve(each, is_branch=True)
+            stays = has_logical and each in PRIMITIVES
+            branch = each if stays else self._evolve(each, is_branch=True)
             if result.setdefault(branch_name(branch), branch) is not branch:
                 self._renamed = renamed
         branches = list(result.values())
