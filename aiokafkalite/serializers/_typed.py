@@ -268,4 +268,4 @@ def _validator(adapter: "TypeAdapter[Any]") -> Any:
         # A model's own validator would be used in place of the changed schema.
         return SchemaValidator(schema, _use_prebuilt=False)
     except TypeError:
-        return SchemaValidator(schema)  # An older Pydantic has no such argument.
+        return SchemaValidator(schema)  # Pydantic has that argument from 2.13 on.
