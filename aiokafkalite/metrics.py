@@ -65,7 +65,14 @@ class ConsumerMetrics:
     rebalances: int
     assigned_partitions: int
     lag: Mapping[TopicPartition, int]
-    """From each position to the end of its partition, as of the latest fetch."""
+    """Each partition's records that are not finished: the unread, and those being worked on."""
+    handlers_running: int = 0
+    """Calls of a handler that are under way, with threads that have outlived their timeout."""
+    records_retried: int = 0
+    """How often a record was tried again in place, or was written to a retry topic."""
+    records_dead_lettered: int = 0
+    oldest_unfinished_age_s: float = 0.0
+    """How long ago the oldest unfinished record was read, or zero if there is none."""
     buffer_used_bytes: int
     """Fetched and unread, or set aside for fetches in flight."""
     buffer_total_bytes: int

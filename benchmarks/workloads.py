@@ -71,6 +71,12 @@ def _pure(baseline, count):
 
 
 _HANDLER = {"partitions": 1, "keys": 1000, "clients": (OURS,)}
+_BARE = PEERS["poll"].but(
+    title="`poll` 100 B in a group, records untouched",
+    action="count_polls",
+    group_protocol="classic",
+    clients=(OURS,),
+)
 SCALING = {
     "group-classic": _variant("poll", "classic group", group_protocol="classic"),
     "group-consumer": _variant("poll", "KIP-848 group", group_protocol="consumer"),
@@ -96,6 +102,19 @@ SCALING = {
         tasks=200,
         baseline="plain-loop",
         **_HANDLER,
+    ),
+    "process-threads": Workload(
+        "A blocking 20 ms handler on 50 threads, of 2,500 a second possible",
+        "handle_in_threads",
+        25_000,
+        tasks=50,
+        **_HANDLER,
+    ),
+    "poll-bare": _BARE,
+    "batches": _BARE.but(
+        title="`process_batches` 100 B, an empty handler",
+        action="count_batches",
+        baseline="poll-bare",
     ),
 }
 WORKLOADS = PEERS | SCALING

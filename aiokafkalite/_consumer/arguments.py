@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 
 from .._arguments import check_topic
@@ -20,6 +20,7 @@ ToCommit: TypeAlias = (
     | None
 )
 
+_YEAR = 366 * 24 * 3600
 _LISTENER_METHODS = ("on_partitions_assigned", "on_partitions_revoked", "on_partitions_lost")
 
 
@@ -52,6 +53,18 @@ def check_listener(listener: object) -> None:
         raise ArgumentTypeError(
             f"listener must be an object with one or more of {', '.join(_LISTENER_METHODS)}"
         )
+
+
+def duration(value: object, name: str) -> float:
+    """Return a delay or a time limit, which must end, as seconds."""
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if not isinstance(seconds, int | float) or isinstance(seconds, bool):
+        raise ArgumentTypeError(
+            f"{name} must be seconds or a timedelta, not {type(value).__name__}"
+        )
+    if not 0 <= seconds <= _YEAR:
+        raise ArgumentError(f"{name} must be from zero seconds to a year, not {value}")
+    return seconds
 
 
 def timeout_in_milliseconds(value: object) -> float:

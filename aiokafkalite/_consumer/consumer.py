@@ -2,9 +2,11 @@
 
 import math
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from concurrent.futures import Executor
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
+from types import TracebackType
+from typing import TYPE_CHECKING, Generic, TypeVar, Unpack, overload
 
 from .._arguments import seconds
 from .._client import BaseClient, Client
@@ -13,7 +15,7 @@ from .._config.consumer import ConsumerSettings, reconcile
 from .._records.loops import handover
 from .._records.public import ConsumerRecord
 from .._runtime.lifecycle import STOP_TIMEOUT, State
-from .._runtime.waiting import now
+from .._runtime.waiting import Backoff, now
 from ..errors import ArgumentError, ArgumentTypeError, ClientStateError
 from ..metrics import ConsumerMetrics
 from ..serializers._interface import AnyAsyncDeserializer, AnyDeserializer
@@ -22,8 +24,14 @@ from . import arguments
 from .arguments import Partitions, ToCommit
 from .commit.handle import CommitCallback, CommitHandle
 from .core import ConsumerCore
-from .process.handling import DeadLetterSink, Handling
+from .measuring import measure
+from .process.batches import BatchProcessor
+from .process.calls import Attempt
+from .process.forwarding import DeadLetterSink
+from .process.handling import Handling
+from .process.options import HandlerOptions
 from .process.processor import Ordering, Processor
+from .process.retries import RetryDelays, RetryOn
 from .read.deserializers import Deserializers
 from .read.reader import Mode
 from .state.assignment import Assignment, Bound
@@ -164,41 +172,41 @@ class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
 
     async def process(
         self,
-        handler: Callable[[ConsumerRecord[K, V]], Awaitable[object]],
+        handler: Callable[[ConsumerRecord[K, V]], object],
         concurrency: int = 100,
         ordering: Ordering = "key",
-        retries: int = 0,
+        retries: int | None = None,
         dead_letter_topic: str | None = None,
         producer: DeadLetterSink | None = None,
         *,
+        executor: Executor | None = None,
+        handler_timeout: Timeout | None = None,
+        retry_delays: RetryDelays | None = None,
+        retry_on: RetryOn | None = None,
+        retry_topics: Mapping[str, Timeout] | None = None,
         max_ahead: int = 10_000,
         drain_timeout: Timeout = 30,
     ) -> None:
-        """Await `handler(record)` for every record, `concurrency` at a time, until `stop()`.
+        """Call `handler(record)` for every record, `concurrency` at a time, until `stop()`.
 
         Records of one partition that share a key (`ordering="key"`), or all of a partition
         (`"partition"`), are handled one after another; `"none"`, and a null key, impose no order.
         Commits cover only what precedes a partition's first unfinished record, and no record is
-        begun more than `max_ahead` offsets beyond that one.
+        begun more than `max_ahead` offsets beyond that one. A plain function runs in `executor`,
+        or else on the event loop.
 
-        A handler that raises is tried `retries` more times, with back-off. The record, like one
-        that the deserializer rejects, is then written to `dead_letter_topic` through `producer`.
-        Without such a topic this call raises the error, with the position back at that record.
+        An attempt fails if it raises or outlasts `handler_timeout`. If `retry_on` allows its
+        error, the record is tried `retries` more times, `retry_delays` apart, and then once from
+        each of `retry_topics`, which gives up its key's order. After that it is written, like one
+        that the deserializer rejects, to `dead_letter_topic` through `producer`. Without such a
+        topic this call raises the error, with the position back at that record.
 
         Before a partition is given up, its handlers get `drain_timeout` and are then cancelled.
         """
         core = self._lifecycle.running()
-        self._subscription.check_has_source()
-        if not callable(handler):
-            raise ArgumentTypeError("handler must be an async function that takes a record")
-        handling = Handling(
-            self._wrapped(handler),
-            retries,
-            dead_letter_topic,
-            producer,
-            self._deserializers,
-            self._settings,
-        )
+        retrying = retries, retry_delays, retry_on, retry_topics, dead_letter_topic, producer
+        options = HandlerOptions(handler, executor, handler_timeout, *retrying)
+        handling = self._handling(core, options, self._wrapped)
         processor = Processor(
             core.reader,
             self._assignment,
@@ -209,7 +217,49 @@ class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
             max_ahead=max_ahead,
             drain_timeout=seconds(drain_timeout),
         )
-        await core.process(processor)
+        await core.process(processor, handling.retry_topics.delays)
+
+    async def process_batches(
+        self,
+        handler: Callable[[list[ConsumerRecord[K, V]]], object],
+        max_records: int = 1000,
+        max_wait: Timeout = 1.0,
+        *,
+        executor: Executor | None = None,
+        handler_timeout: Timeout | None = None,
+        retries: int | None = None,
+        retry_delays: RetryDelays | None = None,
+        retry_on: RetryOn | None = None,
+        retry_topics: Mapping[str, Timeout] | None = None,
+        dead_letter_topic: str | None = None,
+        producer: DeadLetterSink | None = None,
+        drain_timeout: Timeout = 30,
+    ) -> None:
+        """Call `handler(records)` with one batch at a time, until `stop()`.
+
+        A batch is a non-empty list, from any partitions and in order within each. It is handed
+        over once it has `max_records` or its oldest has waited `max_wait`, and at once before a
+        rebalance or `stop()`. It is committed after the call returns.
+
+        The other arguments are those of `process`. With a dead-letter or retry topic, a batch that
+        fails for good is halved until the records at fault stand alone, and only those go there.
+        """
+        core = self._lifecycle.running()
+        retrying = retries, retry_delays, retry_on, retry_topics, dead_letter_topic, producer
+        options = HandlerOptions(handler, executor, handler_timeout, *retrying)
+        handling = self._handling(core, options, self._wrapped_batch)
+        processor = BatchProcessor(
+            core.reader,
+            self._assignment,
+            core.poll_state,
+            handling,
+            core.committer.commit_soon,
+            self._settings["fetch_buffer_bytes"],
+            max_records=max_records,
+            max_wait=arguments.duration(max_wait, "max_wait"),
+            drain_timeout=seconds(drain_timeout),
+        )
+        await core.process(processor, handling.retry_topics.delays)
 
     # Choosing partitions.
 
@@ -423,49 +473,64 @@ class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
 
     # Stopping and figures.
 
-    async def stop(self, timeout: Timeout = STOP_TIMEOUT) -> None:
+    async def stop(self, timeout: Timeout | None = None) -> None:
         """End reading, settle commits, leave the group and close, within `timeout`.
 
+        By default that takes up to 10 seconds, after handlers have had their `drain_timeout`.
         Auto-commit leaves out the records that were handed over last: call `commit()` first if
         they are done. From a listener, commit callback or handler, which stopping waits for, it
         begins to stop and returns. Calling it again does nothing more.
         """
         core = self._lifecycle.core
+        timeout = self._stop_timeout() if timeout is None else timeout
         if core is not None and (core.is_in_hook() or core.poll_state.is_in_handler()):
             self._lifecycle.request_stop(self._deadline(timeout))
         else:
             await super().stop(timeout)
 
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        await self._stop_after(error, self._stop_timeout())
+
     def metrics(self) -> ConsumerMetrics:
-        """Return the totals since `start()`, and the present levels."""
-        assignment, core = self._assignment, self._lifecycle.core
-        is_committed = self._settings["isolation_level"] == "read_committed"
-        lag = {}
-        for partition, state in assignment.states.items():
-            end = state.last_stable_offset if is_committed else state.high_watermark
-            if end is not None and state.target is None:
-                lag[partition] = max(0, end - state.offset)
-        return ConsumerMetrics(
-            records_consumed=assignment.handed_count - len(assignment.run.records),
-            records_skipped=self._deserializers.skipped,
-            bytes_fetched=core.fetcher.responses.bytes_fetched if core else 0,
-            errors=core.reader.errors if core else 0,
-            retries=core.fetcher.responses.retries if core else 0,
-            commits=core.committer.commits if core else 0,
-            commits_failed=core.committer.failures if core else 0,
-            rebalances=core.rebalancer.rebalances if core else 0,
-            assigned_partitions=len(assignment.states),
-            lag=lag,
-            buffer_used_bytes=core.fetcher.budget.used if core else 0,
-            buffer_total_bytes=self._settings["fetch_buffer_bytes"],
-            network=self._network_metrics(),
+        """Return the totals since `start()`, and the present levels. Any thread may call it."""
+        return measure(
+            self._lifecycle.core,
+            self._assignment,
+            self._deserializers.skipped,
+            self._settings,
+            self._network_metrics(),
         )
 
-    def _wrapped(
-        self, handler: Callable[[Any], Awaitable[object]]
-    ) -> Callable[[Any], Awaitable[object]]:
-        """Where telemetry puts its span around a handler."""
-        return handler
+    def _wrapped(self, attempt: Attempt) -> Attempt:
+        """Where telemetry puts its span around each attempt at a record.
+
+        `attempt` is awaited on the event loop, and raises the handler's error or its timeout. A
+        handler in a thread sees the context variables that are set around it.
+        """
+        return attempt
+
+    def _wrapped_batch(self, attempt: Attempt) -> Attempt:
+        """Do as `_wrapped` does, for an attempt at a list of records."""
+        return attempt
+
+    def _handling(
+        self, core: ConsumerCore, options: HandlerOptions, wrap: Callable[[Attempt], Attempt]
+    ) -> Handling:
+        self._subscription.check_has_source()
+        settings = self._settings
+        backoff = Backoff(settings["retry_backoff_ms"], settings["retry_backoff_max_ms"])
+        return options.build(
+            wrap, self._deserializers, core.counters, settings["group_id"], backoff
+        )
+
+    def _stop_timeout(self) -> float:
+        core = self._lifecycle.core
+        return STOP_TIMEOUT if core is None else core.default_stop_timeout()
 
     def _limit(self, max_records: int | None) -> int:
         if max_records is None:

@@ -10,7 +10,7 @@ from .._cluster.routing import Router
 from .._config.consumer import ConsumerSettings
 from .._records import checksum
 from .._runtime.hooks import close_hooks, configure_hooks
-from .._runtime.lifecycle import Core, Lifecycle, State
+from .._runtime.lifecycle import STOP_TIMEOUT, Core, Lifecycle, State
 from .._runtime.waiting import NEVER, now
 from ..errors import ClientStateError
 from ..types import GroupMetadata, TopicPartition
@@ -21,15 +21,18 @@ from .fetch.resolver import Resolver
 from .group.group import Group
 from .group.rebalancer import Rebalancer
 from .lookups import Lookups
-from .process.processor import Processor
+from .process.calls import Counters
 from .read.deserializers import Deserializers
 from .read.reader import Mode, Reader
 from .state.assignment import Assignment, Bound
 from .state.member import GroupMember
 from .state.metadata import ConsumerMetadata
 from .state.partition import Record
-from .state.poll_state import PollState
+from .state.poll_state import Handlers, PollState
 from .state.subscription import Subscription
+
+_CLOSING_TIME = 2.0
+"""What handlers must leave of the time to stop in, for the last commit and leaving the group."""
 
 
 class ConsumerCore(ClientCore):
@@ -48,6 +51,8 @@ class ConsumerCore(ClientCore):
         self._subscription = subscription
         self._hooks = deserializers.hooks
         self._settings = settings
+        self._is_stop_extended = False
+        self.counters = Counters()
         host = lifecycle.host
         poll_state = self.poll_state = PollState()
         member = self._member = GroupMember(settings)
@@ -104,6 +109,7 @@ class ConsumerCore(ClientCore):
         is_done: Callable[[], bool] | None = None,
     ) -> list[Record]:
         self._subscription.check_has_source()
+        self.drop_retry_topics()
         self.poll_state.claim()
         try:
             records = await self.reader.read(mode, limit, deadline, bound, is_done)
@@ -123,13 +129,32 @@ class ConsumerCore(ClientCore):
             return record
         raise StopAsyncIteration
 
-    async def process(self, processor: Processor) -> None:
-        self.poll_state.claim(processor)
+    async def process(self, handlers: Handlers, retry_topics: Collection[str]) -> None:
+        assigned = {partition.topic for partition in self._assignment.manual}
+        if assigned and (missing := sorted(set(retry_topics) - assigned)):
+            raise ClientStateError(
+                "This consumer uses assign(), so it cannot subscribe to its retry_topics. "
+                f"Assign it the partitions of {', '.join(missing)} too, or use subscribe()"
+            )
+        self.poll_state.claim(handlers)
         try:
-            await processor.run()
+            self._subscription.set_retry_topics(retry_topics)
+            await handlers.run()
         finally:
             self.poll_state.release()
         self._lifecycle.raise_failure()
+
+    def drop_retry_topics(self) -> None:
+        """They outlast `process`, so that calling it again or stopping costs no rebalance."""
+        if self._subscription.retry_topics and self.poll_state.handlers is None:
+            self._subscription.set_retry_topics(())
+
+    def default_stop_timeout(self) -> float:
+        """Return the time to stop in, with what handlers are allowed on top."""
+        if (handlers := self.poll_state.handlers) is None:
+            return STOP_TIMEOUT
+        self._is_stop_extended |= self._lifecycle.state is State.RUNNING
+        return STOP_TIMEOUT + handlers.drain_timeout
 
     def before_assign(self, wanted: Collection[TopicPartition]) -> None:
         """Commit for what `assign` drops, and end a membership whose partitions it takes."""
@@ -167,11 +192,13 @@ class ConsumerCore(ClientCore):
 
     async def drain(self, deadline: float) -> None:
         manual = list(self._assignment.manual.values())
-        # Handlers get most of the time to stop in; the commit and leaving need the rest.
-        handlers_deadline = now() + 0.8 * (deadline - now())
+        handlers_deadline = deadline - min(0.2 * (deadline - now()), _CLOSING_TIME)
         await self.poll_state.drain_handlers(
             list(self._assignment.states.values()), handlers_deadline
         )
+        if self._is_stop_extended:  # What handlers did not use is not for waiting on brokers.
+            deadline = min(deadline, now() + STOP_TIMEOUT)
+            self._lifecycle.request_stop(deadline)
         await self._group.close(deadline)
         await self.committer.commit_last(manual, deadline)
         await self.committer.flush(deadline)

@@ -50,6 +50,7 @@ class UntilEnd:
 
     async def _begin(self) -> None:
         deadline = now() + self._timeout
+        self._core.drop_retry_topics()
         await self._core.lookups.wait_for_partitions(deadline)
         self._lifecycle.running(allow_stopping=True)
         # In a group, any partition of the subscription may yet become ours.

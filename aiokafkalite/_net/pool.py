@@ -165,7 +165,9 @@ class Pool:
         return " ".join(f"{self.error(node) or self._silence(node)}." for node in nodes)
 
     def connections(self) -> list[Connection]:
-        return [c for endpoint in self._endpoints.values() for c in endpoint.connections.values()]
+        """Any thread may call this, for `metrics()`, so it iterates over copies."""
+        endpoints = self._endpoints.copy().values()
+        return [c for endpoint in endpoints for c in endpoint.connections.copy().values()]
 
     def release(self, lane: Lane) -> None:
         """Close a lane for good."""

@@ -1,4 +1,6 @@
 import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
@@ -146,3 +148,53 @@ async def handle(job, meter):
         else:
             async for record in consumer:
                 await handler(record)
+
+
+async def handle_in_threads(job, meter):
+    sizes, newest = [], {}
+
+    def handler(record):
+        time.sleep(0.02)
+        if record.offset <= newest.get(record.key, -1):
+            raise RuntimeError(f"{record.key} was handled out of order")
+        newest[record.key] = record.offset
+        sizes.append(len(record.value))
+        if len(sizes) == job.workload.count:
+            loop.call_soon_threadsafe(done.set)
+
+    async def stop_when_done():
+        await done.wait()
+        meter.stop_reading(len(sizes), sum(sizes))
+        await consumer.stop()
+
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+    with ThreadPoolExecutor(job.workload.tasks) as threads:
+        async with _consumer(job) as consumer:
+            await _begin(consumer, job, meter)
+            await asyncio.gather(consumer.process(handler, executor=threads), stop_when_done())
+
+
+async def count_polls(job, meter):
+    """The baseline of `count_batches`. Neither looks at more than one record of each list."""
+    count = size = 0
+    async with _consumer(job) as consumer:
+        await _begin(consumer, job, meter)
+        while count < job.workload.count:
+            if records := await consumer.poll(1.0, max_records=workloads.POLL_RECORDS):
+                count, size = count + len(records), size + len(records) * len(records[0].value)
+        meter.stop_reading(count, size)
+
+
+async def count_batches(job, meter):
+    count = size = 0
+
+    async def handler(records):
+        nonlocal count, size
+        count, size = count + len(records), size + len(records) * len(records[0].value)
+        if count >= job.workload.count:
+            meter.stop_reading(count, size)
+            await consumer.stop()
+
+    async with _consumer(job) as consumer:
+        await _begin(consumer, job, meter)
+        await consumer.process_batches(handler, max_records=workloads.POLL_RECORDS)

@@ -119,6 +119,29 @@ async def test_a_cancelled_process_commits_and_skips_no_unfinished_record(broker
             assert finished + offsets(await to_end(consumer)) == EVERY_OFFSET, cut
 
 
+@covers("Consumer.process_batches")
+async def test_cancelled_batches_commit_and_skip_no_unfinished_record(broker, place):
+    async def process(consumer, finished):
+        async def handle(records):
+            await asyncio.sleep(0)
+            if records[-1].offset == COUNT - 1:
+                raise Enough
+            finished.extend(offsets(records))
+
+        with contextlib.suppress(Enough):
+            await consumer.process_batches(handle, max_records=2, max_wait=0)
+
+    async with assigned(broker, place) as consumer:
+        for cut in sweep():
+            await consumer.seek_to_beginning()
+            await consumer.commit({place: 0})
+            await cut(partial(process, consumer, finished := []))
+            await consumer.commit()
+            assert await consumer.committed(place) == len(finished), cut
+            await soon(process(consumer, finished))
+            assert finished + offsets(await to_end(consumer)) == EVERY_OFFSET, cut
+
+
 async def test_a_process_cancelled_inside_any_handler_resumes_at_that_record(broker, place):
     async def process(consumer, finished, stuck_at, is_stuck):
         async def handle(record):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, assert_type
 from uuid import UUID
 
-from aiokafkalite import Consumer, Producer
+from aiokafkalite import Consumer, ConsumerRecord, Producer
 from aiokafkalite.serializers import (
     Avro,
     Deserializer,
@@ -118,6 +118,21 @@ async def records() -> None:
         assert_type((await consumer.getone()).value, Order | None)
     async for raw in Consumer("t"):
         assert_type(raw.value, bytes | None)
+
+
+async def handlers() -> None:
+    def store(records: list[ConsumerRecord[bytes, Order]]) -> None: ...
+    async def bill(record: ConsumerRecord[bytes, Order]) -> None: ...
+
+    consumer = Consumer("t", value_deserializer=Json(Order))
+    await consumer.process(bill, retry_on=(OSError, TimeoutError), retry_delays=[0.5, 5])
+    await consumer.process(lambda record: assert_type(record.value, Order | None))
+    await consumer.process_batches(store, retry_on=OSError, retry_topics={"t.retry": 60})
+    await consumer.process_batches(store, retry_on=lambda error: bool(error.args))
+    await consumer.process_batches(bill)  # refused
+    await consumer.process(store)  # refused
+    await consumer.process(bill, executor=16)  # refused
+    await Consumer("t").process_batches(store)  # refused
 
 
 async def producers() -> None:

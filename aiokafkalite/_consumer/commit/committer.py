@@ -31,6 +31,8 @@ logger = logging.getLogger("aiokafkalite")
 _BACKLOG = 10_000
 """With this many commits unreported, reading waits."""
 _MAX_BACKLOG = 100_000
+_LEAST_INTERVAL = 0.1
+"""`commit_soon` causes no more than one commit in this time."""
 _REFRESH = 3600.0
 """Offsets expire unless members are subscribed, so auto-commit repeats unchanged ones."""
 
@@ -81,6 +83,8 @@ class Committer:
         )
         self._timeout = settings["default_api_timeout_ms"] / 1000
         self._closed = False
+        self._is_hastened = False
+        self._hastened = Signal()
 
     @property
     def is_backlogged(self) -> bool:
@@ -114,6 +118,11 @@ class Committer:
                 state.finish_before(entry.offset)
                 states.append(state)
         return self._add(entries, deadline, callback, states)
+
+    def commit_soon(self) -> None:
+        """Have auto-commit act without waiting for its interval."""
+        self._is_hastened = True
+        self._hastened.notify()
 
     def note_committed(self, state: PartitionState, found: OffsetAndMetadata) -> None:
         """Take note that a position was just set to the group's committed offset.
@@ -302,7 +311,10 @@ class Committer:
     async def _auto_commit_forever(self) -> None:
         interval = max(self._settings["auto_commit_interval_ms"], 1) / 1000
         while True:
-            await asyncio.sleep(interval)
+            await asyncio.sleep(least := min(interval, _LEAST_INTERVAL))
+            if await self._hastened.until(lambda: self._is_hastened, now() + interval - least):
+                await self.settle(now() + interval)  # A commit under way would hold this one back.
+            self._is_hastened = False
             # Those that are leaving commit after their listener, which may have output to flush.
             states = [s for s in self._assignment.states.values() if s.phase is Phase.OPEN]
             if not self.is_backlogged:

@@ -36,7 +36,9 @@ class ResetPolicy:
         return self._sent_to_end.get(state) == state.seeks - 1
 
     def on_no_offset(self, state: PartitionState) -> None:
-        if self._target is Target.LATEST:
+        if self._is_retry_topic(state):
+            self._assignment.look_up(state, Target.EARLIEST)
+        elif self._target is Target.LATEST:
             # All of a partition that is newer than the subscription is news: skipping to its end
             # would lose what was written before we noticed it.
             target = self._subscription.baseline.start_of_news(state.partition, state.topic_id)
@@ -58,14 +60,19 @@ class ResetPolicy:
         if self._target is None:
             self._assignment.fail(state, error)
             return
+        is_retry = self._is_retry_topic(state)
         logger.warning(
             "Offset %d of %s is not in the log, perhaps because retention deleted unread "
-            "records; going on from the %s offset, as auto_offset_reset says",
+            "records; going on from the %s",
             state.buffer.next_offset,
             state.partition,
-            self._name,
+            "earliest offset" if is_retry else f"{self._name} offset, as auto_offset_reset says",
         )
-        self._assignment.look_up(state, self._target)
+        self._assignment.look_up(state, Target.EARLIEST if is_retry else self._target)
+
+    def _is_retry_topic(self, state: PartitionState) -> bool:
+        """Its records are unfinished work, so none is skipped, whatever the setting says."""
+        return state.partition.topic in self._subscription.retry_topics
 
     def on_truncation(self, state: PartitionState, divergent_offset: int, event: str) -> None:
         message = (

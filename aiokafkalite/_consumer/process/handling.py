@@ -1,113 +1,137 @@
-"""What `process` does with one record: deserialize, handle, retry, and last, dead-letter."""
+"""What happens to a record: it is deserialized, handled, tried again, and at last forwarded."""
 
-import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Protocol
 
-from ..._arguments import check_topic, whole_number
-from ..._config.consumer import ConsumerSettings
 from ..._records.public import ConsumerRecord
 from ..._runtime.hooks import is_pending
-from ..._runtime.waiting import Backoff
-from ..._serialization import Headers
-from ...errors import ArgumentError, ArgumentTypeError, DeserializationError
+from ...errors import DeserializationError
 from ..read.deserializers import ADVICE, Deserializers
 from ..state.partition import Record
+from .calls import Attempt, Calls, Counters
+from .executors import ExecutorCalls, ExecutorError
+from .forwarding import Failure, Forwarder, describe
+from .retries import RetryPolicy
+from .retry_topics import RetryTopics
 
 logger = logging.getLogger("aiokafkalite")
 
-_ERROR_TEXT_LIMIT = 2000
 
+class Claim(Protocol):
+    """The right to work on a record or a batch, which a rebalance or `stop()` may end."""
 
-class DeadLetterSink(Protocol):
-    """A `Producer`, whatever its serializers."""
+    def begin(self) -> bool:
+        """Count the work as begun, unless it is no longer wanted. Return whether it is."""
 
-    async def _send_serialized(
-        self, topic: str, value: bytes | None, key: bytes | None, headers: Headers
-    ) -> None: ...
+    async def pause(self, seconds: float) -> bool:
+        """Wait before a retry. Return False as soon as it is clear that none will be made."""
 
 
 class Handling:
     def __init__(
         self,
-        handler: Callable[[Any], Awaitable[object]],
-        retries: int,
-        dead_letter_topic: str | None,
-        producer: DeadLetterSink | None,
+        calls: Calls,
+        wrap: Callable[[Attempt], Attempt],
+        policy: RetryPolicy,
+        retry_topics: RetryTopics,
+        forwarder: Forwarder,
         deserializers: Deserializers,
-        settings: ConsumerSettings,
+        counters: Counters,
     ) -> None:
-        if (dead_letter_topic is None) != (producer is None):
-            raise ArgumentError("dead_letter_topic and producer go together: pass both or neither")
-        if producer is not None and not hasattr(producer, "_send_serialized"):
-            raise ArgumentTypeError("producer must be an aiokafkalite.Producer")
-        self._handler = handler
-        self._retries = whole_number(retries, "retries")
-        self._topic = None if dead_letter_topic is None else check_topic(dead_letter_topic)
-        self._producer = producer
+        self.calls = calls
+        self.retries = policy.retries
+        self.retry_topics = retry_topics
+        self.forwarder = forwarder
+        self.must_prepare = deserializers.is_needed or bool(retry_topics.delays)
+        self._attempt = wrap(calls.attempt)
+        self._executor = calls if isinstance(calls, ExecutorCalls) else None
+        self._policy = policy
         self._deserializers = deserializers
-        self._group_id = settings["group_id"]
-        self._backoff = Backoff(settings["retry_backoff_ms"], settings["retry_backoff_max_ms"])
+        self._counters = counters
 
-    async def handle(self, raw: Record, is_still_wanted: Callable[[], bool]) -> bool:
-        """Return whether the record is finished. It is not if its partition left meanwhile."""
-        record = await self._decode(raw) if self._deserializers.is_needed else raw
-        attempts = 0
-        while record is not None:
-            attempts += 1
-            try:
-                outcome = self._handler(record)
-                if is_pending(outcome):
-                    await outcome
-                break
-            except Exception as error:
-                if attempts > self._retries:
-                    await self._give_up(raw, error, attempts)
-                    break
-                logger.info("Will try %s again after %r", _place(raw), error)
-            await asyncio.sleep(self._backoff.delay(attempts))
-            if not is_still_wanted():
-                return False
+    async def handle(self, raw: Record, claim: Claim) -> bool:
+        """Return whether the record is finished. It is not if the claim ended first."""
+        record, retries = raw, self.retries
+        if self.must_prepare:
+            prepared = self.prepare(raw)
+            if not isinstance(prepared, ConsumerRecord):
+                prepared = await self.finish_preparing(raw, prepared, claim)
+                if isinstance(prepared, bool):
+                    return prepared
+            record, retries = prepared, self.retries_for(raw)
+        outcome = await self.run(record, claim, retries)
+        if isinstance(outcome, bool):
+            return outcome
+        await self.forwarder.forward(raw, outcome)
         return True
 
-    async def _decode(self, raw: Record) -> Record | None:
-        deserializers = self._deserializers
+    def retries_for(self, raw: Record) -> int:
+        """A record has had its retries in place by the time that it is in a retry topic."""
+        return 0 if raw.topic in self.retry_topics.delays else self.retries
+
+    def prepare(self, raw: Record) -> Record | object:
+        """Return what the handler is to get, or else something for `finish_preparing`."""
+        if raw.topic in self.retry_topics.delays:
+            if (retried := self.retry_topics.restore(raw)) is None:
+                return None
+            raw = retried.original
         try:
-            record = deserializers.decode(raw)
-            return record if isinstance(record, ConsumerRecord) else await record
+            return self._deserializers.decode(raw)
         except DeserializationError as error:
-            if deserializers.policy == "raise":
-                if self._topic is not None:
-                    error.args = (str(error).removesuffix(ADVICE),)  # A dead letter needs none.
-                await self._give_up(raw, error, 0)
-            elif is_pending(outcome := deserializers.apply_policy(error)):
-                await outcome
-        return None
+            return error
 
-    async def _give_up(self, raw: Record, error: Exception, attempts: int) -> None:
-        if self._topic is None or self._producer is None:
-            error.add_note(f"While handling {_place(raw)}")
-            raise error
-        notes = {
-            "topic": raw.topic,
-            "partition": raw.partition,
-            "offset": raw.offset,
-            "timestamp": raw.timestamp,
-            "group": self._group_id or "",
-            "attempts": attempts,
-            "error.type": type(error).__name__,
-            "error.message": str(error)[:_ERROR_TEXT_LIMIT],
-        }
-        headers = [
-            (f"dead_letter.{name}", str(note).encode(errors="replace"))
-            for name, note in notes.items()
-        ]
-        await self._producer._send_serialized(
-            self._topic, raw.value, raw.key, [*raw.headers, *headers]
-        )
-        logger.warning("Sent %s to %r after %r", _place(raw), self._topic, error)
+    async def finish_preparing(self, raw: Record, prepared: object, claim: Claim) -> Record | bool:
+        """Return what the handler is to get or, if nothing, whether the record is finished."""
+        deserializers = self._deserializers
+        if is_pending(prepared):
+            try:
+                record: Record = await prepared  # type: ignore[misc]
+                return record
+            except DeserializationError as error:
+                prepared = error
+        if not claim.begin():
+            return False
+        if not isinstance(prepared, DeserializationError):
+            return True  # It waits in a retry topic for another group.
+        if deserializers.policy == "raise":
+            if self.forwarder.dead_letter_topic is not None:
+                prepared.args = (str(prepared).removesuffix(ADVICE),)  # A dead letter needs none.
+            await self.forwarder.forward(raw, Failure(prepared, 0, is_retriable=False))
+        elif is_pending(outcome := deserializers.apply_policy(prepared)):
+            await outcome
+        return True
 
-
-def _place(record: Record) -> str:
-    return f"the record at offset {record.offset} of {record.topic}-{record.partition}"
+    async def run(
+        self, argument: Record | list[Record], claim: Claim, retries: int
+    ) -> bool | Failure:
+        """Make attempts. Return True at a success, False if the claim ends, or the failure."""
+        counters, executor = self._counters, self._executor
+        attempts, count = 0, len(argument) if isinstance(argument, list) else 0
+        while True:
+            if executor is not None:
+                await executor.reserve()
+            counters.running += 1
+            try:
+                if not claim.begin():
+                    return False
+                if attempts:
+                    counters.retried += count or 1
+                attempts += 1
+                # A handler may change its list, and the next attempt needs the whole batch.
+                await self._attempt(argument[:] if count else argument)  # type: ignore[index]
+                return True
+            except ExecutorError as failure:
+                raise failure.error from failure.error.__cause__
+            except Exception as error:
+                is_retriable = bool(self._policy.allows(error))
+                if attempts > retries or not is_retriable:
+                    return Failure(error, attempts, is_retriable)
+                what = f"a batch of {count}" if isinstance(argument, list) else describe(argument)
+                logger.info("Will try %s again after %r", what, error)
+            finally:
+                counters.running -= 1
+                if executor is not None:
+                    executor.release()
+            if not await claim.pause(self._policy.delay(attempts)):
+                return False

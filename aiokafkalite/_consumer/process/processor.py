@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Awaitable, Collection, Hashable, Iterator
-from functools import partial
 from typing import Literal, TypeAlias, get_args
 
 import anyio
@@ -16,8 +15,10 @@ from ..read.cursor import SLICE
 from ..read.reader import Mode, Reader
 from ..state.assignment import Assignment
 from ..state.partition import PartitionState, Record
+from ..state.poll_state import Unfinished
 from .handling import Handling
 from .memory import MemoryShares
+from .retry_topics import RetryGate
 from .scheduler import Scheduler
 from .window import Window, Work
 
@@ -49,16 +50,22 @@ class Processor:
         self._tasks = anyio.create_task_group()
         self._scheduler = Scheduler(self, self._tasks, whole_number(concurrency, "concurrency", 1))
         self._max_ahead = whole_number(max_ahead, "max_ahead", 1)
-        self._drain_timeout = drain_timeout
+        self.drain_timeout = drain_timeout
+        self._gate = RetryGate(handling.retry_topics, assignment)
         self._windows: dict[PartitionState, Window] = {}
         self._has_ended = False
         self._settled = Signal()
         self._error: BaseException | None = None
 
     def is_caller(self) -> bool:
-        return self._scheduler.is_caller()
+        return self._scheduler.is_caller() or self._handling.calls.is_caller()
+
+    def unfinished(self) -> dict[PartitionState, Unfinished]:
+        windows = self._windows.copy().items()
+        return {state: found for state, window in windows if (found := window.unfinished())}
 
     async def run(self) -> None:
+        stop_listening = self._assignment.resized.listen(self._notice_losses)
         try:
             async with self._tasks:
                 await self._take_until_done()
@@ -67,6 +74,8 @@ class Processor:
                 self._tasks.cancel_scope.cancel()
         finally:
             self._has_ended = True
+            stop_listening()
+            self._gate.close()
             self._rewind()
         if self._error is not None:
             raise self._error
@@ -74,29 +83,38 @@ class Processor:
     async def drain(self, states: Collection[PartitionState], deadline: float) -> None:
         """Let the work of `states` end, cancelling what is left of it at the deadline."""
         windows = {self._windows[state] for state in states if state in self._windows}
+        deadline = min(deadline, now() + self.drain_timeout)
         for window in windows:
-            # Dropping what lies before a record that was begun would have that one read again.
-            window.cut_off(window.highest_begun)
+            window.drain_by(deadline)
         self._scheduler.drop_unwanted()
 
         def is_drained() -> bool:
             return self._has_ended or not any(window.outstanding for window in windows)
 
-        if not await self._settled.until(is_drained, min(deadline, now() + self._drain_timeout)):
+        if not await self._settled.until(is_drained, deadline):
             logger.warning("Cancelling handlers that did not end in time; their records come again")
             for window in windows:
                 window.cut_off(-1)
             self._scheduler.drop_unwanted()
             self._scheduler.cancel(lambda work: work.window in windows)
 
+    def _notice_losses(self) -> None:
+        """A retry that waits for a lost partition must not keep its key from the next tenure."""
+        for state, window in self._windows.items():
+            if state.tenure.has_ended:
+                window.cut_off(-1)
+
     # What the scheduler calls.
 
+    def holds_loop(self) -> bool:
+        return self._handling.calls.holds_loop
+
     def is_wanted(self, work: Work) -> bool:
-        window = work.window
-        return work.offset <= window.cutoff and not window.state.tenure.has_ended
+        return work.window.is_wanted(work)
 
     def perform(self, work: Work) -> Awaitable[bool]:
-        return self._handling.handle(work.window.begin(work), partial(self.is_wanted, work))
+        assert work.record is not None
+        return self._handling.handle(work.record, work)
 
     def finish(self, work: Work) -> None:
         if work.window.finish(work):
@@ -126,9 +144,10 @@ class Processor:
 
     async def _take_until_done(self) -> None:
         bound, limit = self._bound, min(SLICE, self._max_ahead)
+        gate = self._gate.admit if self._handling.retry_topics.delays else None
         try:
             while records := await self._reader.read(
-                Mode.RAW, limit, NEVER, bound, self._has_failed, self._memory.room
+                Mode.RAW, limit, NEVER, bound, self._has_failed, self._memory.room, gate
             ):
                 self._scheduler.add(self._take(records))
         except Exception as error:
@@ -155,11 +174,12 @@ class Processor:
                 if window.outstanding or self._assignment.has(state)
             }
         tenure = window = None
+        taken_at = now()
         for record in records:
             if window is None or record._tenure is not tenure:
                 tenure = record._tenure
                 window = self._windows[states[TopicPartition(record.topic, record.partition)]]
-            work = window.add(record, self._ordering_key(window, record))
+            work = window.add(record, self._ordering_key(window, record), taken_at)
             self._memory.charge(window.state, work.size)
             yield work
 
@@ -174,13 +194,8 @@ class Processor:
         """Put each position back to its first unfinished record, for commits and later reads."""
         for state, window in self._windows.items():
             state.track(None)
-            if (first := window.first_unfinished()) is None:
-                continue
-            if window.seeks == state.seeks and self._assignment.has(state):
-                state.advance(first.offset, first.leader_epoch)
-                state.discard_buffer()
-            else:
-                self._assignment.hold(state, first)
+            if (first := window.first_unfinished()) is not None:
+                self._assignment.put_back(state, first, window.seeks)
         self._assignment.set_bound(None)
         self._assignment.notify()
         self._settled.notify()

@@ -16,6 +16,7 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from ..._runtime.waiting import now
 
 _TIME_SLICE = 0.002
+_LONG_CALL = 0.05
 
 
 class Ordered(Protocol):
@@ -29,6 +30,9 @@ W_contra = TypeVar("W_contra", contravariant=True)
 
 
 class Source(Protocol[W_contra]):
+    def holds_loop(self) -> bool:
+        """Tell whether the work is done by a plain function on the event loop."""
+
     def is_wanted(self, work: W_contra) -> bool: ...
 
     def perform(self, work: W_contra) -> Awaitable[bool]:
@@ -56,6 +60,7 @@ class Scheduler(Generic[W]):
         self._workers: dict[asyncio.Task[Any], tuple[W, anyio.CancelScope]] = {}
         self._worker_count = 0
         self._yield_at = 0.0
+        self._turn = asyncio.Lock()
 
     def is_caller(self) -> bool:
         return asyncio.current_task() in self._workers
@@ -103,17 +108,31 @@ class Scheduler(Generic[W]):
         assert task is not None
         try:
             with anyio.CancelScope() as scope:
+                if self._source.holds_loop() and now() >= self._yield_at:
+                    await self._give_way()
                 while self._runnable and not scope.cancel_called:
                     work = self._runnable.popleft()
                     self._workers[task] = work, scope
                     await self._perform(work, task)
                     if now() >= self._yield_at:  # Handlers may never suspend.
-                        await asyncio.sleep(0)
-                        self._yield_at = now() + _TIME_SLICE
+                        await self._give_way()
         finally:
             self._workers.pop(task, None)
             self._worker_count -= 1
         self._start_workers()
+
+    async def _give_way(self) -> None:
+        if not self._source.holds_loop():
+            await asyncio.sleep(0)
+            self._yield_at = now() + _TIME_SLICE
+            return
+        # One worker goes on at a time, or the loop would wait for a call from each of them.
+        async with self._turn:
+            if self._runnable:
+                # A request takes several iterations of the loop, so a long call earns it a pause.
+                is_long = now() - self._yield_at > _LONG_CALL
+                await asyncio.sleep(_TIME_SLICE if is_long else 0)
+                self._yield_at = now() + _TIME_SLICE
 
     async def _perform(self, work: W, task: asyncio.Task[Any]) -> None:
         source = self._source

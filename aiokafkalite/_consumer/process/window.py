@@ -1,13 +1,16 @@
 """The records of one partition that `process` has taken, from the first unfinished one on."""
 
+import asyncio
 import math
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from ..._runtime.waiting import NEVER, Signal, now
 from ...types import OffsetAndMetadata
 from ..read.cursor import RECORD_OVERHEAD
 from ..state.partition import PartitionState, Record, place_of
+from ..state.poll_state import Unfinished
 
 
 @dataclass(slots=True, eq=False)
@@ -18,6 +21,13 @@ class Work:
     offset: int
     size: int
     ordering_key: Hashable | None
+    taken_at: float
+
+    def begin(self) -> bool:
+        return self.window.begin(self)
+
+    async def pause(self, seconds: float) -> bool:
+        return await self.window.pause(self, seconds)
 
 
 class Window:
@@ -31,24 +41,56 @@ class Window:
         """No work beyond this offset is begun."""
         self._max_ahead = max_ahead
         self._work: deque[Work] = deque()
+        self._unfinished = 0
         self._is_full = False
+        self._drain_deadline = NEVER
+        self._cut = Signal()
 
-    def add(self, record: Record, ordering_key: Hashable | None) -> Work:
+    def add(self, record: Record, ordering_key: Hashable | None, taken_at: float) -> Work:
         size = RECORD_OVERHEAD + len(record.key or b"") + len(record.value or b"")
         for name, content in record.headers:
             size += len(name) + len(content or b"")
-        work = Work(self, record, record.offset, size, ordering_key)
+        work = Work(self, record, record.offset, size, ordering_key, taken_at)
         self._work.append(work)
         self.outstanding += 1
+        self._unfinished += 1
         return work
 
-    def begin(self, work: Work) -> Record:
-        assert work.record is not None
-        self.highest_begun = max(self.highest_begun, work.offset)
-        return work.record
+    def is_wanted(self, work: Work) -> bool:
+        return work.offset <= self.cutoff and not self.state.tenure.has_ended
+
+    def begin(self, work: Work) -> bool:
+        if work.offset > self.cutoff or self.state.tenure.has_ended:
+            return False
+        if work.offset > self.highest_begun:
+            self.highest_begun = work.offset
+        return True
+
+    async def pause(self, work: Work, seconds: float) -> bool:
+        """Wait before a retry, unless that would only hold up a hand-over and then be cancelled."""
+        due = now() + seconds
+        if await self._cut.until(
+            lambda: self._drain_deadline <= due or not self.is_wanted(work), due
+        ):
+            self.cut_off(work.offset - 1)  # Nothing with the record's key may overtake it.
+            return False
+        await asyncio.sleep(0)  # The delay may be zero, and the handler may never suspend.
+        return True
 
     def cut_off(self, offset: int) -> None:
         self.cutoff = min(self.cutoff, offset)
+        self._cut.notify()
+
+    def drain_by(self, deadline: float) -> None:
+        self._drain_deadline = min(self._drain_deadline, deadline)
+        # Dropping what lies before a record that was begun would have that one read again.
+        self.cut_off(self.highest_begun)
+
+    def unfinished(self) -> Unfinished | None:
+        try:
+            return Unfinished(self._unfinished, self._work[0].taken_at)
+        except IndexError:  # Another thread could not rely on a check made beforehand.
+            return None
 
     def release(self) -> bool:
         """Count one piece of work as no longer queued or running; tell whether it was the last."""
@@ -58,6 +100,7 @@ class Window:
     def finish(self, work: Work) -> bool:
         """Return whether that has made room for more."""
         work.record = None
+        self._unfinished -= 1
         while self._work and self._work[0].record is None:
             self._work.popleft()
         # Waiting for some room, rather than for any, keeps reads from shrinking to one record.

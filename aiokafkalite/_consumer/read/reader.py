@@ -28,6 +28,11 @@ _LONGEST_READ = 0.01
 
 Room: TypeAlias = Callable[[PartitionState], float]
 """Gives the bytes at which a read stops, when it has come to a partition."""
+Gate: TypeAlias = Callable[[PartitionState, list[Record], int], list[Record]]
+"""Is shown records and their average size, and returns the first few, which are then handed over.
+
+If it holds any back, it must make their partition unreadable.
+"""
 
 
 class Mode(Enum):
@@ -64,7 +69,12 @@ class Reader:
         )
         self._cursor: Cursor | None = None
         self._yield_after = 0
+        self._gate: Gate | None = None
         self._budget = settings["fetch_buffer_bytes"]
+
+    @property
+    def is_closed(self) -> bool:
+        return self._is_closed
 
     def close(self) -> None:
         self._is_closed = True
@@ -79,6 +89,7 @@ class Reader:
         bound: Bound | None = None,
         is_done: Callable[[], bool] | None = None,
         room: Room | None = None,
+        gate: Gate | None = None,
     ) -> list[Record]:
         """Return up to `limit` records; none at the deadline, once closed, or if `is_done()`.
 
@@ -87,6 +98,7 @@ class Reader:
         assignment = self._assignment
         assignment.finish_held()
         assignment.set_bound(bound)
+        self._gate = gate
         records: list[Record] = []
         has_yielded = False
         self._poll_state.enter()
@@ -197,6 +209,10 @@ class Reader:
             state.advance(ready[0].offset, ready[0].leader_epoch)
             return 0
         taken = ready[:count]
+        if self._gate is not None:
+            assert self._cursor is not None
+            if not (taken := self._gate(state, taken, self._cursor.record_size)):
+                return 0
         if mode is Mode.ONE:
             records.append(assignment.begin_run(state, taken, self._yield_at))
             return 1

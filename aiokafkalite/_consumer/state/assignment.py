@@ -166,6 +166,14 @@ class Assignment:
         state.hold(first)
         self.held[state] = None
 
+    def put_back(self, state: PartitionState, first: OffsetAndMetadata, seeks: int) -> None:
+        """Have the records from `first` on read again, unless there was a seek after `seeks`."""
+        if seeks == state.seeks and self.has(state):
+            state.advance(first.offset, first.leader_epoch)
+            state.discard_buffer()
+        else:
+            self.hold(state, first)
+
     def finish_held(self) -> None:
         """Asking for more is what makes the last records finished."""
         self.interrupt()

@@ -70,6 +70,7 @@ class ConsumerMetadata:
             wanted |= subscription.topics
         else:
             wanted = {topic for topic in wanted if not subscription.includes(topic)}
+            wanted |= subscription.retry_topics
         self._interest.topics &= wanted
         self._interest.all_topics = subscription.pattern is not None
         self._metadata.want(self._interest, wanted)

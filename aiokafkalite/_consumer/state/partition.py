@@ -79,6 +79,8 @@ class PartitionState(handover.Place):
         self.phase = phase
         self.was_opened = phase is Phase.OPEN
         self.is_paused = False
+        self.is_delayed = False
+        """Its next record waits in a retry topic, and is not yet due."""
         self.is_unsubscribed = False
         self.seeks = 0
         """Counts seeks, so that nothing begun before one is applied after it."""
@@ -98,11 +100,14 @@ class PartitionState(handover.Place):
     @property
     def offset(self) -> int:
         """The next offset to hand over; meaningless while there is a `target`."""
-        return self._offset if self.last is None else self.last.offset + 1
+        last = self.last  # It is read once, since `metrics()` may run in another thread.
+        return self._offset if last is None else last.offset + 1
 
     @property
     def is_readable(self) -> bool:
-        return self.phase is Phase.OPEN and not (self.is_paused or self.is_unsubscribed)
+        return self.phase is Phase.OPEN and not (
+            self.is_paused or self.is_delayed or self.is_unsubscribed
+        )
 
     def enter(self, phase: Phase) -> None:
         self.phase = phase
@@ -110,6 +115,9 @@ class PartitionState(handover.Place):
 
     def set_paused(self, is_paused: bool) -> None:
         self.is_paused = is_paused
+
+    def set_delayed(self, is_delayed: bool) -> None:
+        self.is_delayed = is_delayed
 
     def set_subscribed(self, is_subscribed: bool) -> None:
         self.is_unsubscribed = not is_subscribed
@@ -142,6 +150,7 @@ class PartitionState(handover.Place):
             self.discard_buffer()
         self.target = target
         self.seeks += 1
+        self.is_delayed = False
         self.retries.pause(0)
 
     def retarget(self, target: Target) -> None:
@@ -168,6 +177,11 @@ class PartitionState(handover.Place):
         """Return what follows everything that the application is done with."""
         position = self.handed_over()
         return position and _earliest(position, self._first_held())
+
+    def held_count(self) -> int:
+        """Return over how many offsets the last `poll` reaches, while they are unfinished."""
+        first = self._first_held() if self.last is None else None
+        return 0 if first is None else max(0, self.offset - first.offset)
 
     def hold(self, first: OffsetAndMetadata) -> None:
         """Count the records from `first` on as unfinished, until `finish_held`."""

@@ -1,15 +1,29 @@
 """Whether the application is reading or away with records, which decides when to rebalance."""
 
 from collections.abc import Collection
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ..._runtime.waiting import Signal, now
 from ...errors import ClientStateError
 from .partition import PartitionState
 
 
+class Unfinished(NamedTuple):
+    """A partition's records that were taken for handlers and are not yet finished."""
+
+    records: int
+    oldest_taken_at: float
+
+
 class Handlers(Protocol):
     """What `process` runs, as rebalancing and stopping need it."""
+
+    drain_timeout: float
+
+    async def run(self) -> None: ...
+
+    def unfinished(self) -> dict[PartitionState, Unfinished]:
+        """It may be called from any thread."""
 
     def is_caller(self) -> bool: ...
 
@@ -42,6 +56,10 @@ class PollState:
 
     def release(self) -> None:
         self._is_claimed, self._handlers = False, None
+
+    @property
+    def handlers(self) -> Handlers | None:
+        return self._handlers
 
     def is_in_handler(self) -> bool:
         return self._handlers is not None and self._handlers.is_caller()

@@ -22,11 +22,14 @@ class Subscription:
         self.is_new = False
         """Whether it still waits for metadata that is no older than itself."""
         self.topics: frozenset[str] = frozenset()
-        """The topics named, or those that match the pattern."""
+        """The topics named, or those that match the pattern, with the retry topics."""
+        self.retry_topics: frozenset[str] = frozenset()
+        """Those of the latest `process`, until the application reads in another way."""
         self.pattern: re.Pattern[str] | None = None
         self.listener: object = None
         self.baseline = Baseline()
         self._assignment = assignment
+        self._chosen: frozenset[str] = frozenset()
         self._given_up: WeakSet[PartitionState] = WeakSet()
         """What `clear` ended stays hidden, even if the next subscription has the same topic."""
 
@@ -44,7 +47,8 @@ class Subscription:
         self, topics: Collection[str], pattern: re.Pattern[str] | None, listener: object
     ) -> None:
         self.is_active, self.is_new = True, True
-        self.topics, self.pattern, self.listener = frozenset(topics), pattern, listener
+        self.pattern, self.listener = pattern, listener
+        self.set_matches(frozenset(topics))
         self._on_replaced()
 
     def clear(self) -> None:
@@ -62,7 +66,15 @@ class Subscription:
         )
 
     def set_matches(self, topics: frozenset[str]) -> None:
-        self.topics = topics
+        self._chosen, self.topics = topics, topics | self.retry_topics
+
+    def set_retry_topics(self, topics: Collection[str]) -> None:
+        """Read these too, whatever the application subscribes to."""
+        self.retry_topics = frozenset(topics)
+        if self.is_active and self.topics != self._chosen | self.retry_topics:
+            self.is_new = True
+            self.set_matches(self._chosen)
+            self._on_replaced()
 
     def includes(self, topic: str) -> bool:
         return topic in self.topics or bool(self.pattern and self.pattern.fullmatch(topic))

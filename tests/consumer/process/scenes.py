@@ -33,12 +33,14 @@ class Scene:
             "fetch_max_wait_ms": 50,
             "retry_backoff_ms": 5,
         }
+        if settings.get("group_protocol") == "consumer":
+            del defaults["heartbeat_interval_ms"]
         return Consumer(self.topic, bootstrap_servers=self.servers, **defaults | settings)
 
     @contextlib.asynccontextmanager
-    async def processing(self, handler, settings=None, **options):
+    async def processing(self, handler, settings=None, method="process", **options):
         async with self.consumer(**settings or {}) as consumer:
-            task = asyncio.create_task(consumer.process(handler, **options))
+            task = asyncio.create_task(getattr(consumer, method)(handler, **options))
             try:
                 yield consumer
             except BaseException:
@@ -47,9 +49,17 @@ class Scene:
                 raise
         await task
 
-    async def committed(self, partition=0):
+    def batching(self, handler, settings=None, **options):
+        return self.processing(handler, settings, "process_batches", **options)
+
+    async def contents(self, topic):
+        settings = {"bootstrap_servers": self.servers, "auto_offset_reset": "earliest"}
+        async with Consumer(topic, **settings, fetch_max_wait_ms=50) as consumer:
+            return [record async for record in consumer.until_end()]
+
+    async def committed(self, partition=0, topic=None):
         async with Consumer(bootstrap_servers=self.servers, group_id=self.group) as witness:
-            return await witness.committed(TopicPartition(self.topic, partition))
+            return await witness.committed(TopicPartition(topic or self.topic, partition))
 
 
 class Gated:
