@@ -83,6 +83,9 @@ def _serializer(method: str, value: object) -> object:
             f"org.apache.kafka.common.serialization.{kind}{method.capitalize()}r": make
             for kind, make in _PRIMITIVES.items()
         }
+        java[f"io.confluent.kafka.serializers.KafkaJson{method.capitalize()}r"] = lambda: (
+            serializers.Json()
+        )
         choices = [name.rpartition(".")[2] for name in java]
         value = java[value]() if value in java else _imported(value, choices)
     return _instance(value, method)

@@ -11,11 +11,12 @@ from typing import Any
 
 import msgspec
 
+from .._jaas import read_jaas
 from ..errors import ConfigError
-from . import classes, vocabulary
+from ..serializers._routing import uses_registry
+from . import classes, confluent, vocabulary
 from .client import ConnectionSettings
 from .consumer import ConsumerSettings
-from .jaas import read_jaas
 from .producer import ProducerSettings
 from .schema import Field, checked, choices, fields, unknown_setting
 from .spellings import AIOKAFKA_NAMES, AIOKAFKA_NEEDLESS
@@ -60,7 +61,11 @@ def from_properties(
 
 class _Translation:
     def __init__(
-        self, role: type, schema: type, config: Mapping[str, object], overrides: Collection[str]
+        self,
+        role: type,
+        schema: type,
+        config: Mapping[str, object],
+        overrides: Mapping[str, object],
     ) -> None:
         self.unused: list[str] = []
         self._config = dict(config)
@@ -71,6 +76,7 @@ class _Translation:
         self._own = self._fields.keys() | (classes.READERS.keys() & arguments)
         self._any = {*self._own, *fields(ProducerSettings), *fields(ConsumerSettings)}
         self._any.update(classes.READERS)
+        self._confluent = confluent.ConfluentSerializers(config)
         self._settings: dict[str, object] = {}
         self._origins: dict[str, str] = {}
 
@@ -87,7 +93,16 @@ class _Translation:
         # As in Java, a partitioner that is named has the last word on keys.
         if _flag("partitioner.ignore.keys", ignores_keys) and "partitioner" in self._own:
             self._settings.setdefault("partitioner", classes.ignoring_keys())
+        self._pass_over_registry_lines()
         return self._settings
+
+    def _pass_over_registry_lines(self) -> None:
+        """Warn of none that made a serializer, or may serve another role's or the user's."""
+        used = self._confluent.used
+        hooks = [*self._config.values(), *self._overrides.values()]
+        if not used and any(confluent.is_class_name(each) or uses_registry(each) for each in hooks):
+            used = {key for key in self.unused if _matches(key, vocabulary.REGISTRY)}
+        self.unused = [key for key in self.unused if key not in used]
 
     def _take(self, key: str, value: object) -> None:
         name = vocabulary.NAMES.get(key) or key.replace(".", "_")
@@ -101,7 +116,7 @@ class _Translation:
         elif key in vocabulary.REFUSED:
             if value and not (key.startswith("ssl.") and self._is_overridden("ssl_certfile")):
                 raise ConfigError(f"{key} is not supported: {vocabulary.REFUSED[key]}")
-        elif any(fnmatchcase(key, pattern) for pattern in vocabulary.MEANINGLESS):
+        elif _matches(key, vocabulary.MEANINGLESS) or _matches(key, vocabulary.REGISTRY):
             self.unused.append(key)
         else:
             raise self._unknown(key, value)
@@ -115,7 +130,9 @@ class _Translation:
         field = self._fields.get(name)
         if isinstance(value, str) and not (field and field.setting.secret):
             value = value.strip()
-        if name in classes.READERS:
+        if name.endswith("serializer") and confluent.is_class_name(value):
+            value = self._confluent.make(name, str(value))
+        elif name in classes.READERS:
             try:
                 value = classes.READERS[name](value)
             except ValueError as error:
@@ -179,6 +196,10 @@ class _Translation:
             f"The entry {place} is not name=value: join a wrapped line to the one before it, and "
             "start a comment with #"
         )
+
+
+def _matches(key: str, patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(key, pattern) for pattern in patterns)
 
 
 def _arguments(kind: type) -> Collection[str]:

@@ -112,29 +112,41 @@ REFUSED = {
 """Passing over these would change who is trusted or reached."""
 
 MEANINGLESS = """
-    api.version.* auto.include.jmx.reporter auto.register.schemas basic.auth.* batch.num.messages
-    bearer.auth.* block.on.buffer.full bootstrap.resolve.timeout.ms broker.address.*
+    api.version.* auto.include.jmx.reporter batch.num.messages
+    block.on.buffer.full bootstrap.resolve.timeout.ms broker.address.*
     broker.version.fallback buffer.memory.allocation.strategy builtin.features client.dns.lookup
     compression.level compression.*.level consume.callback.max.messages
     coordinator.query.interval.ms debug delivery.report.only.error enable.auto.offset.store
     enable.gapless.guarantee enable.metrics.push enable.partition.eof enable.random.seed
     enable.sasl.oauthbearer.unsecure.jwt
     fetch.error.backoff.ms fetch.queue.backoff.ms group.protocol.type https.ca.*
-    interceptor.classes interceptors internal.* key.subject.name.strategy log.* log_level logger
+    interceptor.classes interceptors internal.* log.* log_level logger
     message.copy.max.bytes metadata.cluster.check.enable metadata.recovery.strategy
     metric.reporters metrics.* offset.store.* partitioner.adaptive.partitioning.enable
     partitioner.availability.timeout.ms partitioner.rack.aware plugin.library.paths
     produce.offset.report queue.buffering.backpressure.threshold queue.buffering.max.messages
     queued.min.messages queuing.strategy reconnect.backoff.jitter.ms
     sasl.client.callback.handler.class sasl.kerberos.* sasl.login.* sasl.oauthbearer.*
-    schema.registry.* security.providers share.* socket.blocking.max.ms
+    security.providers share.* socket.blocking.max.ms
     socket.connection.setup.timeout.max.ms socket.keepalive.enable socket.max.fails
-    socket.nagle.disable specific.avro.reader ssl.ca.certificate.stores ssl.cipher.suites
+    socket.nagle.disable ssl.ca.certificate.stores ssl.cipher.suites
     ssl.curves.list ssl.enabled.protocols ssl.engine.* ssl.keymanager.algorithm
     ssl.keystore.password ssl.protocol ssl.provider ssl.providers
     ssl.secure.random.implementation ssl.sigalgs.list ssl.trustmanager.algorithm
     ssl.truststore.password statistics.interval.ms sticky.partitioning.linger.ms topic.blacklist
     topic.metadata.propagation.max.ms topic.metadata.refresh.fast.* topic.metadata.refresh.sparse
-    transaction.two.phase.commit.enable use.latest.version value.subject.name.strategy *_cb
+    transaction.two.phase.commit.enable *_cb
 """.split()  # noqa: SIM905
 """Patterns of known settings that have no effect here. They draw one warning."""
+
+REGISTRY = """
+    auto.register.schemas avro.* basic.auth.* bearer.auth.* context.name.strategy derive.type
+    http.connect.timeout.ms http.read.timeout.ms id.compatibility.strict json.* key.schema.id.*
+    key.subject.name.strategy latest.cache.* latest.compatibility.strict max.retries
+    max.schemas.per.subject normalize.schemas propagate.schema.tags proxy.host proxy.port
+    reference.lookup.only reference.subject.name.strategy request.header.* retries.max.wait.ms
+    retries.wait.ms rule.* schema.format schema.reflection schema.registry.* skip.known.types
+    specific.avro.* specific.protobuf.* subject.name.strategy.type type.property use.latest.*
+    use.schema.* value.schema.id.* value.subject.name.strategy
+""".split()  # noqa: SIM905
+"""Patterns of the settings of Confluent's serializers. Those that stay unused draw the warning."""

@@ -12,11 +12,14 @@ if TYPE_CHECKING:
     from ._avro import Avro
     from ._protobuf import Protobuf
     from ._registry import SchemaRegistry
+    from ._routing import ByTopic, ByType
     from ._thrift import Thrift
     from ._typed import Json, MsgPack
 
 __all__ = [
     "Avro",
+    "ByTopic",
+    "ByType",
     "Deserializer",
     "Float64",
     "Int32",
@@ -40,6 +43,8 @@ __all__ = [
 # one is constructed.
 _HOMES = {
     "Avro": "._avro",
+    "ByTopic": "._routing",
+    "ByType": "._routing",
     "Json": "._typed",
     "MsgPack": "._typed",
     "Protobuf": "._protobuf",

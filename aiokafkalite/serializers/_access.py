@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import unquote, urlsplit
 
+from .._oauth import TokenError
 from ..errors import ConfigError, SchemaRegistryError
 
 Token: TypeAlias = str | Callable[[], str | Awaitable[str]]
@@ -94,6 +95,8 @@ class Credentials:
         try:
             given = source() if callable(source) else source
             token = await given if inspect.isawaitable(given) else given
+        except TokenError as error:
+            raise SchemaRegistryError(str(error), retriable=error.retriable) from None
         except Exception as error:
             raise SchemaRegistryError(f"bearer_token raised {type(error).__name__}") from error
         # The HTTP library would refuse it too, but quote it.

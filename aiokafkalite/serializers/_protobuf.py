@@ -1,27 +1,41 @@
 """Protocol Buffers, by Google's library."""
 
 import base64
+import importlib
+import logging
+import re
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from .._optional import require
-from ..errors import ConfigError
+from ..errors import ConfigError, SchemaRegistryError
 from ._interface import check_instance
-from ._registered import Registered, SubjectStrategy
+from ._proto_outline import Outline, file_descriptor
+from ._registered import Registered
 from ._registry import SchemaRegistry
 from ._schema import Schema, SchemaReference
+from ._subjects import SubjectStrategy, context_of
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    import typing_extensions
+
+    T = typing_extensions.TypeVar("T", default=Any)
+else:
+    T = TypeVar("T")
+
+logger = logging.getLogger("aiokafkalite")
 
 # A registry knows these files without being told.
 _BUILT_IN = ("confluent/", "google/protobuf/", "google/type/")
+_GOOGLE_FILE = re.compile(r"(google/(?:protobuf|type)/\w+)\.proto")
 
 
 class Protobuf(Registered[T]):
     """Protocol Buffers for `cls`, a message class that `protoc` generated.
 
     With a `registry`, the class's file is registered, and each file that it imports under its
-    path as the subject. A record that holds a message of another name is refused.
+    path as the subject. A record that holds a message of another name is refused. A deserializer
+    with no `cls` makes a class from each writer's schema.
     """
 
     _schema_type = "PROTOBUF"
@@ -29,23 +43,31 @@ class Protobuf(Registered[T]):
 
     def __init__(
         self,
-        cls: type[T],
+        cls: type[T] | None = None,
         *,
         registry: SchemaRegistry | None = None,
         subject_strategy: SubjectStrategy = "topic",
         auto_register: bool = True,
+        use_latest_version: bool = False,
+        normalize: bool = False,
     ) -> None:
         message = require("google.protobuf.message", "protobuf").Message
-        self._file_class = require("google.protobuf.descriptor_pb2", "protobuf").FileDescriptorProto
-        if not isinstance(cls, type) or message not in cls.__mro__:
-            raise ConfigError(f"Protobuf takes a generated message class, not {cls!r:.200}")
         self._class = cast(Any, cls)
-        descriptor = self._class.DESCRIPTOR
-        super().__init__(descriptor.full_name, registry, subject_strategy, auto_register)
-        self._file = descriptor.file
-        self._local_name = descriptor.full_name.removeprefix(f"{self._file.package}.")
-        self._indexes = _indexes(
-            self._file_class.FromString(self._file.serialized_pb), self._local_name
+        self._indexes = [0]
+        full_name = None
+        if cls is not None or registry is None:
+            if not isinstance(cls, type) or message not in cls.__mro__:
+                raise ConfigError(f"Protobuf takes a generated message class, not {cls!r:.200}")
+            full_name, self._file = self._class.DESCRIPTOR.full_name, self._class.DESCRIPTOR.file
+            self._local_name = full_name.removeprefix(f"{self._file.package}.")
+            self._indexes = Outline.of(_text(self._file)).indexes(self._local_name)
+        super().__init__(
+            full_name,
+            registry,
+            subject_strategy,
+            auto_register,
+            use_latest_version=use_latest_version,
+            normalize=normalize,
         )
 
     def _encode(self, value: Any) -> bytes:
@@ -57,50 +79,107 @@ class Protobuf(Registered[T]):
         value: T = self._class.FromString(data)
         return value
 
-    async def _describe(self, registry: SchemaRegistry) -> Schema:
-        return await self._describe_file(registry, self._file, {})
+    async def _prepare(self, registry: SchemaRegistry) -> None:
+        if self._class is None:
+            raise ConfigError("Protobuf needs a message class to serialize")
 
-    async def _describe_file(
-        self, registry: SchemaRegistry, file: Any, known: dict[str, SchemaReference]
-    ) -> Schema:
+    async def _describe(self, registry: SchemaRegistry) -> Schema:
+        return Schema(_text(self._file), "PROTOBUF")
+
+    async def _own_references(
+        self, registry: SchemaRegistry, subject: str, schema: Schema
+    ) -> Sequence[SchemaReference]:
+        return await self._imports(registry, context_of(subject), self._file, {})
+
+    async def _imports(
+        self, registry: SchemaRegistry, context: str, file: Any, known: dict[str, SchemaReference]
+    ) -> Sequence[SchemaReference]:
         imports = [each for each in file.dependencies if not each.name.startswith(_BUILT_IN)]
         for each in imports:
             if each.name not in known:
-                schema = await self._describe_file(registry, each, known)
+                references = await self._imports(registry, context, each, known)
+                subject, schema = context + each.name, Schema(_text(each), "PROTOBUF", references)
                 if self._auto_register:
-                    await registry.register(each.name, schema)
-                version = (await registry.lookup(each.name, schema)).version
-                known[each.name] = SchemaReference(each.name, each.name, version)
-        text = base64.b64encode(file.serialized_pb).decode()
-        return Schema(text, "PROTOBUF", tuple(known[each.name] for each in imports))
+                    await registry.register(subject, schema, normalize=self._normalize)
+                found = await registry.lookup(subject, schema, normalize=self._normalize)
+                known[each.name] = SchemaReference(each.name, each.name, found.version)
+        return tuple(known[each.name] for each in imports)
+
+    def _latest_indexes(self, latest: Schema) -> Sequence[int]:
+        indexes = Outline.of(latest.text).indexes(self._local_name)
+        if indexes is None:
+            raise SchemaRegistryError(
+                f"The subject's latest schema in {self._registry} has no message "
+                f"{self._local_name}. Register one that has, or check the subject_strategy"
+            )
+        return indexes
+
+    def _record_names(self, schema: Schema, indexes: Sequence[int]) -> Sequence[str]:
+        outline = Outline.of(schema.text)
+        return [outline.full_name(indexes) if outline.messages else ""]
 
     async def _decoder(
         self, registry: SchemaRegistry, schema: Schema, indexes: Sequence[int]
     ) -> Callable[[bytes], T]:
+        outline = Outline.of(schema.text)
+        if self._class is None:
+            name = self._record_names(schema, indexes)[0]
+            decode: Callable[[bytes], T] = (await _make_class(registry, schema, name)).FromString
+            return decode
         # Protobuf would parse most messages as most others, and silently give wrong values.
-        try:
-            file = self._file_class.FromString(base64.b64decode(schema.text, validate=True))
-        except ValueError:
-            return self._decode  # This registry gives only source text, which takes protoc to read.
-        name = _local_name(file, indexes)
-        if name != self._local_name:
+        if not outline.messages:
+            logger.warning(
+                "%s gave a Protobuf schema in which no message can be found, so records are read "
+                "as %s with their names unchecked",
+                registry,
+                self._record_name,
+            )
+        elif (name := outline.local_name(indexes)) != self._local_name:
             raise ValueError(f"the record holds the message {name}, not {self._local_name}")
         return self._decode
 
 
-def _indexes(file: Any, local_name: str) -> list[int]:
-    indexes, messages = [], file.message_type
-    for name in local_name.split("."):
-        indexes.append([each.name for each in messages].index(name))
-        messages = messages[indexes[-1]].nested_type
-    return indexes
+def _text(file: Any) -> str:
+    return base64.b64encode(file.serialized_pb).decode()
 
 
-def _local_name(file: Any, indexes: Sequence[int]) -> str:
-    names, messages = [], file.message_type
-    for index in indexes:
-        if index >= len(messages):
-            raise ValueError(f"the schema has no message at the indexes {list(indexes)}")
-        names.append(messages[index].name)
-        messages = messages[index].nested_type
-    return ".".join(names)
+async def _make_class(registry: SchemaRegistry, schema: Schema, full_name: str) -> Any:
+    """Build the class of a message from the file descriptors that the registry holds."""
+    descriptor_pool = require("google.protobuf.descriptor_pool", "protobuf")
+    message_factory = require("google.protobuf.message_factory", "protobuf")
+
+    schemas = [*await registry._referenced(schema, "serialized"), schema]
+    # The registry's own name for a file need not be the one by which it is imported.
+    names = {
+        (reference.subject, reference.version): reference.name
+        for each in schemas
+        for reference in each.references
+    }
+    texts = {"aiokafkalite/root.proto": schema.text}
+    for (subject, version), name in names.items():
+        texts[name] = (await registry._get_reference(subject, version, "serialized")).text
+    pool, added = descriptor_pool.DescriptorPool(), set()
+
+    def add(name: str) -> None:
+        added.add(name)
+        if name not in texts and (google := _GOOGLE_FILE.fullmatch(name)):
+            module = importlib.import_module(google[1].replace("/", ".") + "_pb2")
+            texts[name] = _text(module.DESCRIPTOR)
+        file = file_descriptor(texts.get(name, "?"))
+        if file is None:
+            raise ValueError(f"it gives no descriptor of {name}, but at most its source text")
+        file.name = name
+        for dependency in file.dependency:
+            if dependency not in added:
+                add(dependency)
+        pool.AddSerializedFile(file.SerializeToString())
+
+    try:
+        add("aiokafkalite/root.proto")
+        return message_factory.GetMessageClass(pool.FindMessageTypeByName(full_name))
+    except Exception as error:
+        # The record may be perfectly good, so it must not be skipped.
+        raise SchemaRegistryError(
+            f"No class for {full_name} can be made from what {registry} holds ({error!s:.500}). "
+            "Give Protobuf the class that protoc generates"
+        ) from error

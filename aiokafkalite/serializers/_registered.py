@@ -10,7 +10,7 @@ from ..errors import ConfigError, SchemaRegistryError
 from . import _wire
 from ._interface import Gives, SerializationContext
 from ._lookups import remember
-from ._registry import SchemaRegistry
+from ._registry import SchemaRegistry, advised
 from ._schema import Schema, SchemaReference, SchemaType
 from ._subjects import STRATEGIES, with_context_of
 from ._subjects import SubjectStrategy as SubjectStrategy
@@ -139,7 +139,16 @@ class Registered(ABC, Gives[T]):
         return marker, await self._latest_encoder(registry, latest)
 
     async def _latest(self, registry: SchemaRegistry, subject: str) -> tuple[int, Schema]:
-        latest = await registry._get_version(subject, "latest", self._schema_format)
+        try:
+            latest = await registry._get_version(subject, "latest", self._schema_format)
+        except SchemaRegistryError as error:
+            if error.status != 404:
+                raise
+            advice = (
+                "The subject has no latest version to use. Register a schema there, or pass a "
+                "serializer that has its own, such as Avro(schema, registry=registry)"
+            )
+            raise advised(error, advice) from None
         if latest.schema.type != self._schema_type:
             raise SchemaRegistryError(
                 f"The latest version of the subject {subject!r} in {registry} is "
@@ -149,6 +158,7 @@ class Registered(ABC, Gives[T]):
 
     async def _own_id(self, registry: SchemaRegistry, subject: str) -> int:
         schema = await self._describe(registry)
+        schema = schema._replace(references=await self._own_references(registry, subject, schema))
         others = [schema._replace(text=text) for text in self._other_spellings()]
         if not self._auto_register:
             spellings = [schema, *others]
@@ -158,9 +168,11 @@ class Registered(ABC, Gives[T]):
                 return found.id
         return await registry.register(subject, schema, normalize=self._normalize)
 
-    def _split(self, data: bytes, context: SerializationContext) -> tuple[_wire.Origin, bytes]:
+    def _split(
+        self, data: bytes, context: SerializationContext, with_indexes: bool = True
+    ) -> tuple[_wire.Origin, bytes]:
         """Return all that decides which schema a record has, and its payload."""
-        has_indexes = self._indexes is not None
+        has_indexes = with_indexes and self._indexes is not None
         header = _wire.header_marker(context) if context.headers else None
         if header is None:
             size = _wire.marker_size(data, has_indexes)
@@ -183,13 +195,15 @@ class Registered(ABC, Gives[T]):
             return ""  # A strategy may know only the topics and names that its program writes.
 
     async def _writer_schema(
-        self, registry: SchemaRegistry, marker: bytes, context: SerializationContext
+        self, marker: bytes, context: SerializationContext, *, by_name: bool = True
     ) -> tuple[str, Schema]:
         """Return a record's subject and schema. An id is unique only in its subject's context."""
+        registry = self._registry
+        assert registry is not None
         schema_id, indexes = _wire.read_marker(marker)
         subject = self._read_subject(context)
         schema = await registry._writer_schema(schema_id, subject, self._schema_format)
-        if self._strategy != "topic" and schema.type == self._schema_type:
+        if by_name and self._strategy != "topic" and schema.type == self._schema_type:
             names = self._record_names(schema, indexes)
             if len(names) == 1 and (named := self._read_subject(context, names[0])) != subject:
                 return named, await registry._writer_schema(schema_id, named, self._schema_format)
@@ -205,7 +219,7 @@ class Registered(ABC, Gives[T]):
         schema_id, indexes = _wire.read_marker(origin[0])
         with _wire.naming_schema(origin[0]):
             async with registry._lookups.series():
-                subject, schema = await self._writer_schema(registry, origin[0], context)
+                subject, schema = await self._writer_schema(origin[0], context)
                 if schema.type != self._schema_type:
                     raise ValueError(
                         f"schema {schema_id} is {schema.type}, not {self._schema_type}"
@@ -229,6 +243,12 @@ class Registered(ABC, Gives[T]):
     @abstractmethod
     async def _describe(self, registry: SchemaRegistry) -> Schema:
         """Return the schema that `_encode` writes, in the user's own text if there is one."""
+
+    async def _own_references(
+        self, registry: SchemaRegistry, subject: str, schema: Schema
+    ) -> Sequence[SchemaReference]:
+        """Return the references with which `schema` is registered in `subject`."""
+        return schema.references
 
     async def _prepare(self, registry: SchemaRegistry) -> None:
         """Fetch whatever `_encode` needs."""

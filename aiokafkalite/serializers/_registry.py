@@ -1,10 +1,11 @@
 """The client for Confluent's Schema Registry API."""
 
+import logging
 import math
 import ssl
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote, urlencode
 from uuid import UUID
 
@@ -16,10 +17,13 @@ from ..types import Timeout
 from ._access import Credentials, Token, parse_addresses
 from ._http import Transport
 from ._lookups import Lookups, remember
+from ._properties import PREFIX, RegistryProperties
 from ._schema import RegisteredSchema, Schema, SchemaReference, SchemaType
 from ._subjects import context_of, with_context_of
 
 T = TypeVar("T")
+
+logger = logging.getLogger("aiokafkalite")
 
 _SCHEMA_NOT_FOUND = 40403
 _MAX_REFERENCES = 1000
@@ -109,6 +113,20 @@ class SchemaRegistry:
         self._lookups = Lookups(cache_size, self._transport.close)
         self._missing: dict[str, None] = {}
         """The paths of ids that no waiting brought forth. The next record does not wait again."""
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, object], /, **overrides: Any) -> Self:
+        """Make one from the `schema.registry.*`, `basic.auth.*` and `bearer.auth.*` of `config`.
+
+        Other lines are passed over, so this takes a client's whole file. `overrides` are the
+        constructor's keyword arguments, and win over `config`.
+        """
+        properties = RegistryProperties(config)
+        arguments = properties.arguments(overrides)
+        unused = [key for key in config if key.startswith(PREFIX) and key not in properties.used]
+        if unused and not overrides:
+            logger.warning("These settings have no effect in aiokafkalite: %s", sorted(unused))
+        return cls(**arguments)
 
     def __repr__(self) -> str:
         urls = self._transport.urls
@@ -202,7 +220,7 @@ class SchemaRegistry:
             version = await self._get_version(subject, number)
             if _meaning(version.schema, content) in wanted:
                 return version
-        raise absence
+        raise advised(absence, "Register the schema there, or write with use_latest_version=True")
 
     async def _versions(self, subject: str) -> list[int]:
         """Return the newest versions of `subject`, newest first, or none if it cannot be seen."""
@@ -261,7 +279,7 @@ class SchemaRegistry:
             return False
         return True
 
-    async def _referenced(self, schema: Schema) -> list[Schema]:
+    async def _referenced(self, schema: Schema, format: str = "") -> list[Schema]:
         """Return all that `schema` refers to, each once and after what it refers to itself."""
         found: list[Schema] = []
         seen: set[tuple[str, int]] = set()
@@ -276,19 +294,29 @@ class SchemaRegistry:
                     raise self._transport.error(
                         f"has over {_MAX_REFERENCES} references in a schema"
                     )
-                # Records outlive the soft deletion of a version that their schema uses.
-                path = f"{_path(reference.subject)}/versions/{reference.version:d}?deleted=true"
-                answer = await self._ask(path, _Located)
-                home = reference.subject if context_of(reference.subject) else answer.subject
-                child = with_context_of(home or "", answer.as_schema())
+                child = await self._get_reference(*key, format)
                 stack.append((child, iter(child.references)))
         return found[:-1]
+
+    async def _get_reference(self, subject: str, version: int, format: str) -> Schema:
+        # Records outlive the soft deletion of a version that their schema uses.
+        path = f"{_path(subject)}/versions/{version:d}{_query(deleted=True, format=format)}"
+        answer = await self._ask(path, _Located)
+        home = subject if context_of(subject) else answer.subject
+        return with_context_of(home or "", answer.as_schema())
 
     async def _ask(
         self, path: str, answer: type[T], body: _Body | None = None, *, keep: bool = True
     ) -> T:
         fetch = partial(self._transport.request, path, answer, body)
         return await self._lookups.get((path, body), fetch, keep=keep)
+
+
+def advised(error: SchemaRegistryError, advice: str) -> SchemaRegistryError:
+    """Return a copy of `error`, which several callers share, that also says what to do."""
+    copy = SchemaRegistryError(f"{error}. {advice}")
+    vars(copy).update(vars(error))
+    return copy
 
 
 def _meaning(schema: Schema, content: Callable[[str], object]) -> object:

@@ -9,6 +9,8 @@ from uuid import UUID
 from aiokafkalite import Consumer, ConsumerRecord, Producer
 from aiokafkalite.serializers import (
     Avro,
+    ByTopic,
+    ByType,
     Deserializer,
     Float64,
     Int64,
@@ -104,6 +106,30 @@ def consumers(registry: SchemaRegistry) -> None:
         Consumer(key_deserializer=Async(), value_deserializer=Uuid()), Consumer[Order, UUID]
     )
     Consumer(value_deserializer=dump)  # refused
+
+
+@dataclass
+class Refund:
+    cents: int
+
+
+async def routes(registry: SchemaRegistry) -> None:
+    orders, refunds = Json(Order, registry=registry), Json(Refund, registry=registry)
+    same = ByTopic({"a": orders, "b": MsgPack(Order)}, default=load_later)
+    assert_type(Consumer(value_deserializer=same), Consumer[bytes, Order])
+    assert_type(Consumer(key_deserializer=ByTopic({"a": String()})), Consumer[str, bytes])
+    assert_type(Consumer(value_deserializer=ByType({Order: orders})), Consumer[bytes, Order])
+    topics = ByTopic[Order | Refund]({"a": orders, "b": refunds})
+    assert_type(Consumer(value_deserializer=topics), Consumer[bytes, Order | Refund])
+    events = ByType[Order | Refund]({Order: orders, Refund: refunds})
+    assert_type(Consumer(value_deserializer=events), Consumer[bytes, Order | Refund])
+    await Producer(value_serializer=events).send("t", Refund(1))
+    await Producer(value_serializer=events).send("t", 1)  # refused
+    await Producer(value_serializer=ByType({Order: orders, Refund: refunds})).send("t", Order(1))
+    await Producer(value_serializer=ByTopic({"a": orders, "b": refunds})).send("b", Refund(1))
+    await Producer(value_serializer=ByTopic({"a": dump, "b": None})).send("b", b"")
+    Consumer(value_deserializer=ByTopic({"a": orders, "b": String(), "c": None}))
+    ByTopic({"a": 1})  # refused
 
 
 async def records() -> None:

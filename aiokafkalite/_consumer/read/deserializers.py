@@ -83,9 +83,10 @@ def _error_for(raw: Record, cause: Exception, policy: object) -> Exception:
     if isinstance(cause, KafkaError) and not isinstance(cause, SerializationError):
         return cause  # Such as a registry that is down: no fault of the record, so never skipped.
     advice = ADVICE if policy == "raise" else ""
+    notes = "".join(f". {note!s:.200}" for note in getattr(cause, "__notes__", ()))
     error = DeserializationError(
         f"Cannot deserialize the record at offset {raw.offset} of {raw.topic}-{raw.partition}: "
-        f"{type(cause).__name__}: {cause!s:.500}{advice}",
+        f"{type(cause).__name__}: {cause!s:.500}{notes}{advice}",
         topic=raw.topic,
         partition=raw.partition,
         offset=raw.offset,

@@ -2,7 +2,7 @@
 
 import re
 
-from ..errors import ConfigError
+from .errors import ConfigError
 
 _GAP = r"(?:\s|//[^\n]*+|/\*.*?\*/)*+"
 _VALUE = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[\w$.-]++"""
@@ -39,6 +39,10 @@ def read_jaas(text: object, *, has_mechanism: bool) -> tuple[dict[str, object], 
         if name in options:
             settings[f"sasl_{name}"] = options.pop(name)
     return settings, list(options)
+
+
+def jaas_options(text: object) -> dict[str, str]:
+    return _parse(text)[1]
 
 
 def _parse(text: object) -> tuple[str, dict[str, str]]:
