@@ -148,7 +148,9 @@ class ConfluentSerializers:
         return None
 
 
-def _for_class(kind: str, setting: str, options: Mapping[str, Any], may_use_latest: bool, cls: Any) -> Registered[Any]:
+def _for_class(
+    kind: str, setting: str, options: Mapping[str, Any], may_use_latest: bool, cls: Any
+) -> Registered[Any]:
     """A dict says nothing of its schema, so it is written as its subject's latest."""
     if kind == "Protobuf":
         return serializers.Protobuf(cls, **options)

@@ -5,6 +5,7 @@ import itertools
 import random
 import ssl
 import time
+from asyncio import sleep
 from collections.abc import Sequence
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -103,7 +104,10 @@ class Transport:
                         raise outages[-1]
                     if not outages and retry and not self._may_wait(retry, pause, deadline):
                         raise failures[-1]
-                    await asyncio.sleep(max(pause, *(each.retry_after or 0 for each in failures)))
+                    strictest = max(failures, key=lambda each: each.retry_after or 0)
+                    if (strictest.retry_after or 0) >= _time_left(deadline):
+                        raise strictest
+                    await sleep(max(pause, strictest.retry_after or 0))
         except TimeoutError:
             pass
         problem = f"did not answer {method} {path} within timeout={self._timeout:g} s{obstacle}"
@@ -122,8 +126,7 @@ class Transport:
 
     def _may_wait(self, retry: int, pause: float, deadline: asyncio.Timeout) -> bool:
         """Waiting for a replica takes at most half of the time, so that it ends in an answer."""
-        left = (deadline.when() or 0) - asyncio.get_running_loop().time()
-        return retry < self._retries and left - pause > self._timeout / 2
+        return retry < self._retries and _time_left(deadline) - pause > self._timeout / 2
 
     async def _attempt(
         self, url: str, method: str, path: str, content: bytes | None, answer: type[T]
@@ -186,6 +189,10 @@ class Transport:
         error.status, error.error_code = status, refusal.error_code
         error.retry_after = response.retry_after
         return error
+
+
+def _time_left(deadline: asyncio.Timeout) -> float:
+    return (deadline.when() or 0) - asyncio.get_running_loop().time()
 
 
 def _delay(retry_after: str | None) -> float | None:

@@ -5,11 +5,13 @@ import importlib
 import logging
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from .._optional import require
 from ..errors import ConfigError, SchemaRegistryError
 from ._interface import check_instance
+from ._proto_faults import parse
 from ._proto_outline import Outline, file_descriptor
 from ._registered import Registered
 from ._registry import SchemaRegistry
@@ -76,7 +78,7 @@ class Protobuf(Registered[T]):
         return data
 
     def _decode(self, data: bytes) -> T:
-        value: T = self._class.FromString(data)
+        value: T = parse(self._class, data)
         return value
 
     async def _prepare(self, registry: SchemaRegistry) -> None:
@@ -124,8 +126,7 @@ class Protobuf(Registered[T]):
         outline = Outline.of(schema.text)
         if self._class is None:
             name = self._record_names(schema, indexes)[0]
-            decode: Callable[[bytes], T] = (await _make_class(registry, schema, name)).FromString
-            return decode
+            return partial(parse, await _make_class(registry, schema, name))
         # Protobuf would parse most messages as most others, and silently give wrong values.
         if not outline.messages:
             logger.warning(

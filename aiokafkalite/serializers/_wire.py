@@ -83,11 +83,16 @@ def naming_schema(marker: bytes) -> Iterator[None]:
 
 def read_zigzag(data: bytes, position: int) -> tuple[int, int]:
     """Return a signed 64-bit varint, as Avro has too, and the position after it."""
+    number, position = read_varint(data, position)
+    return (number >> 1) ^ -(number & 1), position
+
+
+def read_varint(data: bytes, position: int) -> tuple[int, int]:
     number = 0
     for count, byte in enumerate(data[position : position + 10]):
         number |= (byte & 0x7F) << 7 * count
         if byte < 0x80 and number < 2**64:
-            return (number >> 1) ^ -(number & 1), position + count + 1
+            return number, position + count + 1
         if byte < 0x80:
             break
     raise ValueError(f"the number at byte {position} is cut short or too long")

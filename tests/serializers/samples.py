@@ -25,6 +25,10 @@ async def load(serializer, data, context=VALUE):
     return await call(serializer.deserialize, data, context)
 
 
+def marker(schema_id):
+    return b"\0" + schema_id.to_bytes(4)
+
+
 class Order(msgspec.Struct):
     id: int
     items: list[str] = []
