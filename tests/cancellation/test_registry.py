@@ -4,8 +4,8 @@ from functools import partial
 import pytest
 
 from aiokafkalite.serializers import Schema, SchemaRegistry
+from aiokafkalite.testing import EmbeddedRegistry
 from tests.cancellation.driver import covers, sweep
-from tests.support.registry import LoopbackRegistry
 
 SCHEMA = Schema('"string"')
 LOOKUPS = {
@@ -18,7 +18,7 @@ LOOKUPS = {
 
 @pytest.fixture
 async def url():
-    with LoopbackRegistry() as server:
+    with EmbeddedRegistry() as server:
         async with SchemaRegistry(server.url) as registry:
             await registry.register("orders", SCHEMA)
         yield server.url

@@ -1,12 +1,13 @@
 import pytest
 
 from aiokafkalite.serializers import SchemaRegistry
-from tests.support.registry import LoopbackRegistry
+from aiokafkalite.testing import EmbeddedRegistry
 
 
 @pytest.fixture
 def server():
-    with LoopbackRegistry() as server:
+    """A registry in which any schema may follow another."""
+    with EmbeddedRegistry(compatibility="NONE") as server:
         yield server
 
 

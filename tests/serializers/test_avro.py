@@ -90,7 +90,12 @@ async def references(registry):
 async def test_references_are_followed(server, registry, references):
     fields = {"home": "shop.Address", "work": ["null", "shop.Address"], "born": "Country"}
     value = {"home": {"country": "FR"}, "work": {"country": "JP"}, "born": "JP"}
-    server.deleted.add(("country", 1))
+    # A registry shows a version that is soft-deleted only to those who ask for such.
+    server.fail(
+        40402,
+        None,
+        where=lambda r: r.method == "GET" and "/country/" in r.path and not r.query.get("deleted"),
+    )
     avro = Avro(record("Person", **fields), registry=registry, references=references)
     data = await dump(avro, value)
     assert await load(avro, data) == value
@@ -115,13 +120,14 @@ async def test_missing_reference_is_not_blamed_on_the_record(server, registry, r
     person = record("Person", home="shop.Address")
     avro = Avro(person, registry=registry, references=references[:1])
     await registry.register("person", Schema(json.dumps(person), references=references[:1]))
-    del server.subjects["country"]
+    message = "Subject 'country' not found"
+    server.fail(40401, None, message=message, where=lambda request: "/country/" in request.path)
     with pytest.raises(SchemaRegistryError, match="'country' not found"):
         await load(avro, b"\0\0\0\0\3\0")
 
 
-async def test_schema_that_cannot_be_parsed_is_not_blamed_on_the_record(registry):
-    await registry.register("odd", Schema('{"type": "novelty"}'))
+async def test_schema_that_cannot_be_parsed_is_not_blamed_on_the_record(server, registry):
+    server.fail(200, body=json.dumps({"schema": '{"type": "novelty"}'}).encode())
     with pytest.raises(SchemaRegistryError, match="cannot parse"):
         await load(Avro(registry=registry), b"\0\0\0\0\1\0")
 
@@ -129,7 +135,7 @@ async def test_schema_that_cannot_be_parsed_is_not_blamed_on_the_record(registry
 async def test_wrong_value_registers_nothing(server, registry):
     with pytest.raises(ValueError, match="name"):
         await dump(Avro(CUSTOMER, registry=registry), {"id": 1})
-    assert server.requests == []
+    assert server.requests() == []
 
 
 @pytest.mark.parametrize(

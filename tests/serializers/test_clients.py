@@ -65,8 +65,9 @@ async def test_values_and_tombstones_arrive_and_the_clients_close_the_registry(
             await producer.send(topic, None, 20)
         records = await take(consumer, 21)
     assert [(each.key, each.value) for each in records] == list(enumerate([value] * 20 + [None]))
-    assert len(set(server.requests)) == len(server.requests)
-    await eventually(lambda: not server.connections)
+    requests = [(each.method, each.path) for each in server.requests()]
+    assert len(set(requests)) == len(requests)
+    await eventually(lambda: not server.connection_count())
 
 
 async def test_confluent_and_we_read_each_other(real_broker, server, registry):
@@ -110,7 +111,7 @@ async def test_no_record_is_skipped_while_the_registry_fails(broker, server, reg
     settings = {"value_deserializer": avro, "on_deserialization_error": "skip"}
     async with consumer_of(broker, topic, **settings) as consumer:
         for status in 503, 401, 404:
-            server.faults = [(status, b"")]
+            server.fail(status, body=b"")
             with pytest.raises(SchemaRegistryError, match=f"HTTP {status}"):
                 await take(consumer, 1)
         (record,) = await take(consumer, 1)
@@ -119,18 +120,18 @@ async def test_no_record_is_skipped_while_the_registry_fails(broker, server, reg
 
 async def test_stopping_a_consumer_ends_its_look_up(broker, server):
     topic = await topic_of(broker, [b"\0\0\0\0\1\0"])
-    server.gate.clear()
+    server.hold(None)
     avro, before = Avro(registry=SchemaRegistry(server.url)), asyncio.all_tasks()
     async with consumer_of(broker, topic, value_deserializer=avro) as consumer:
         poll = asyncio.create_task(consumer.poll(timeout=60))
-        await eventually(lambda: server.requests)
+        await eventually(server.requests)
     assert await asyncio.wait_for(poll, 5) == []
     assert not [task for task in asyncio.all_tasks() - before if "registry" in task.get_name()]
 
 
 async def test_producer_names_the_registrys_failure_and_goes_on(broker, server, registry):
     topic, avro = await broker.create_topic(), Avro(CUSTOMER, registry=registry)
-    server.faults = [(503, b"")]
+    server.fail(503, body=b"")
     async with Producer(bootstrap_servers=broker.bootstrap_servers, value_serializer=avro) as p:
         with pytest.raises(SchemaRegistryError, match=f"{server.url} .* HTTP 503") as raised:
             await p.send(topic, ADA)

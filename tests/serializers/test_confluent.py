@@ -105,7 +105,7 @@ async def test_we_read_a_guid_from_the_headers(server, registry, client, name, f
     data = pair.their_serializer(pair.value, TheirContext("orders", field, headers))
     context = SerializationContext("orders", headers, is_key=field == "key")
     assert await load(pair.ours, data, context) == pair.value
-    assert "/schemas/guids/" in server.requests[-1]
+    assert "/schemas/guids/" in server.requests()[-1].path
 
 
 @pytest.mark.parametrize("strategy", ["record", "topic_record"])

@@ -13,7 +13,7 @@ async def test_only_a_miss_must_be_awaited(server, registry):
     assert await avro.deserialize(data, VALUE) == ADA
     assert avro.serialize(ADA, VALUE) == data == b"\0\0\0\0\1\x0e\x08Zo\xc3\xab"
     assert avro.deserialize(data, VALUE) == ADA
-    assert len(server.requests) == 2
+    assert len(server.requests()) == 2
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ async def test_strategy_names_the_subject(server, registry, strategy, subjects):
     avro = Avro(CUSTOMER, registry=registry, subject_strategy=strategy)
     for topic, is_key in ("a", True), ("a", False), ("b", False):
         await dump(avro, ADA, SerializationContext(topic, is_key=is_key))
-    assert list(server.subjects) == subjects
+    assert list(server.subjects()) == subjects
 
 
 async def test_without_auto_register_the_schema_must_be_there(server, registry):
@@ -56,7 +56,7 @@ async def test_without_auto_register_the_schema_must_be_there(server, registry):
 async def test_wrong_marker_is_refused_without_a_request(server, registry, data, message):
     with pytest.raises(ValueError, match=message):
         await load(Avro(registry=registry), data)
-    assert server.requests == []
+    assert server.requests() == []
 
 
 @pytest.mark.parametrize("data", [b"\0\0\0\0\x09", b"\1" + bytes(16)])
@@ -93,7 +93,7 @@ async def test_serializers_caches_are_bounded_too(server):
             fixed = Avro({"type": "fixed", "name": "F", "size": size}, registry=registry)
             assert await load(avro, await dump(fixed, bytes(size))) == bytes(size)
         assert await avro.deserialize(b"\0\0\0\0\1x", VALUE) == b"x"
-    assert server.requests.count("GET /schemas/ids/1?subject=orders-value") == 2
+    assert [each.path for each in server.requests()].count("/schemas/ids/1") == 2
 
 
 def test_settings_that_cannot_work_are_refused():

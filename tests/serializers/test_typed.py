@@ -82,10 +82,10 @@ def test_type_that_cannot_be_decoded_is_refused_at_once(kind):
 
 
 @pytest.mark.parametrize(("annotation", "value"), CASES)
-async def test_registered_schema_describes_the_json(server, registry, annotation, value):
+async def test_registered_schema_describes_the_json(registry, annotation, value):
     serializer = Json(annotation, registry=registry)
     data = await dump(serializer, value)
-    schema = json.loads(server.schemas[0]["schema"])
+    schema = json.loads((await registry.get_schema(1)).text)
     jsonschema.validate(json.loads(data[5:]), schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate("text", schema)
