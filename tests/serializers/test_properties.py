@@ -138,14 +138,17 @@ async def test_providers_refusal_is_named(server, provider, status, body, cause)
 
 
 @pytest.mark.parametrize(
-    "names",
+    ("prefix", "trusted", "own"),
     [
-        ("schema.registry.url", "schema.registry.ssl.truststore.location", "schema.registry.ssl.keystore.location", "schema.registry.ssl.key.password"),
-        ("schema.registry.url", "schema.registry.ssl.ca.location", "schema.registry.ssl.certificate.location", "schema.registry.ssl.key.password"),
-        ("url", "ssl.ca.location", "ssl.certificate.location", "ssl.key.password"),
+        ("schema.registry.", "truststore", "keystore"),
+        ("schema.registry.", "ca", "certificate"),
+        ("", "ca", "certificate"),
     ],
-)  # fmt: skip
-async def test_mutual_tls_is_set_up(tmp_path, names):
+)
+async def test_mutual_tls_is_set_up(tmp_path, prefix, trusted, own):
+    names = "url", f"ssl.{trusted}.location", f"ssl.{own}.location", "ssl.key.password"
+    names = [prefix + name for name in names]
+
     async def answer(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
         writer.write(b'HTTP/1.1 200 OK\r\nContent-Length: 14\r\n\r\n{"schema":"x"}')
@@ -165,7 +168,7 @@ async def test_mutual_tls_is_set_up(tmp_path, names):
         async with SchemaRegistry.from_config(config) as registry:
             assert await registry.get_schema(1) == Schema("x")
         await answered.wait()
-    with pytest.raises(ConfigError, match="ssl.key.password"):
+    with pytest.raises(ConfigError, match=r"ssl\.key\.password"):
         SchemaRegistry.from_config(config | {names[3]: ""})
 
 

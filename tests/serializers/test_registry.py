@@ -19,7 +19,7 @@ BUSY = b"<html>Busy</html>"
 
 
 async def held(server, *calls):
-    """Start the calls, and once the server is holding a request, return its hold and their tasks."""
+    """Start the calls, and once a request is being held, return the hold and their tasks."""
     hold, count = server.hold(None), len(server.requests())
     tasks = [asyncio.ensure_future(call) for call in calls]
     await eventually(lambda: len(server.requests()) > count)
@@ -39,11 +39,22 @@ async def test_latest_version_is_not_cached(registry):
         assert (await registry.get_version("s")).schema == schema
 
 
-@pytest.mark.parametrize("subject", ["a/b", "../config", "a?b=1#c", "100% é", "%2F", ":.ctx:a\n"])
+@pytest.mark.parametrize("subject", ["a/b", "../config", "a?b=1#c", "100% é", "%2F", ":.ctx:a"])
 async def test_subject_stays_text(server, registry, subject):
     await registry.register(subject, LONG)
     assert list(server.subjects()) == [subject]
     assert (await registry.get_version(subject, 1)).subject == subject
+
+
+async def test_line_break_in_a_subject_reaches_the_registry_as_text(server, registry):
+    with pytest.raises(SchemaRegistryError, match="no valid subject"):
+        await registry.register(":.ctx:a\n", LONG)
+    assert server.requests()[0].path == "/subjects/%3A.ctx%3Aa%0A/versions"
+
+
+async def test_subject_stays_text_in_a_query(server, registry):
+    await registry.get_schema(server.register("s", LONG.text), subject="a&b=1 #+é")
+    assert server.requests()[0].query == {"subject": "a&b=1 #+é"}
 
 
 @pytest.mark.parametrize("subject", ["", ".", "..", None])
