@@ -117,6 +117,8 @@ class Registered(ABC, Gives[T]):
             await self._registry.close()
 
     async def _serialize_first(self, registry: SchemaRegistry, subject: str, value: T) -> bytes:
+        if self._strategy in ("record", "topic_record") and not self._record_name:
+            raise ConfigError(f"subject_strategy={self._strategy!r} needs a named schema to write")
         async with registry._lookups.series():
             await self._prepare(registry)
             if self._use_latest_version:
@@ -132,8 +134,6 @@ class Registered(ABC, Gives[T]):
     async def _latest_writer(
         self, registry: SchemaRegistry, subject: str
     ) -> tuple[bytes, Callable[[T], bytes]]:
-        if self._strategy in ("record", "topic_record") and not self._record_name:
-            raise ConfigError(f"subject_strategy={self._strategy!r} needs a schema to serialize")
         schema_id, latest = await self._latest(registry, subject)
         marker = _wire.write_marker(schema_id, self._latest_indexes(latest))
         return marker, await self._latest_encoder(registry, latest)

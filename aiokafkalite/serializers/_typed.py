@@ -108,7 +108,7 @@ class Json(Registered[T]):
         if registry is not None:
             self._text, self._open_text, title = _describe(type, adapter, schema)
         super().__init__(
-            title,
+            None if type is Any and schema is None else title,
             registry,
             subject_strategy,
             auto_register,

@@ -3,7 +3,7 @@
 import pytest
 
 from aiokafkalite import Admin, Consumer, Producer
-from aiokafkalite.errors import ConfigError, SchemaRegistryError
+from aiokafkalite.errors import ConfigError, SchemaRegistryError, SerializationError
 from aiokafkalite.serializers import Avro, ByTopic, SchemaRegistry
 from tests.serializers.samples import ADA, CUSTOMER, CUSTOMER_2, Order, message
 
@@ -96,7 +96,7 @@ async def test_dict_is_written_as_the_latest_version(base, topic, schema_registr
     ],
 )
 async def test_dict_that_can_have_no_schema_is_refused_with_what_to_pass(base, topic, lines):
-    with pytest.raises(ConfigError, match=r"pass value_serializer=Avro\("):
+    with pytest.raises(SerializationError, match=r"pass value_serializer=Avro\("):
         await round_trip(base | named(AVRO) | lines, topic, ADA)
 
 
