@@ -111,7 +111,7 @@ async def test_avro_without_a_schema_is_read_as_the_latest_version(subject):
 
 
 async def test_json_is_written_as_the_latest_version(subject):
-    latest = await subject.add({"title": "Order", "type": "object"}, "JSON")
+    latest = await subject.add({"title": "Order", "type": "object", "properties": {}}, "JSON")
     serializer = Json(Order, registry=subject.registry, use_latest_version=True)
     data = await dump(serializer, Order(1), subject.context)
     assert data == latest + b'{"id":1,"items":[]}'
@@ -148,7 +148,7 @@ async def test_latest_version_must_exist_and_be_of_the_format(subject):
     with pytest.raises(SchemaRegistryError, match="no latest version") as raised:
         await dump(avro, ADA, subject.context)
     assert raised.value.status == 404
-    await subject.add({"type": "object"}, "JSON")
+    await subject.add({"type": "object", "properties": {}}, "JSON")
     with pytest.raises(SchemaRegistryError, match="is JSON, not AVRO"):
         await dump(avro, ADA, subject.context)
 
