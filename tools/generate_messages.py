@@ -16,6 +16,7 @@ MESSAGES = ROOT / "aiokafkalite" / "_protocol" / "messages"
 MAX_VERSIONS = {
     "AddOffsetsToTxn": 4,
     "AddPartitionsToTxn": 3,  # Later versions are for brokers only.
+    "AlterShareGroupOffsets": 0,
     "ApiVersions": 4,
     "ConsumerGroupDescribe": 1,
     "ConsumerGroupHeartbeat": 1,
@@ -29,6 +30,7 @@ MAX_VERSIONS = {
     "DescribeAcls": 3,
     "DescribeConfigs": 4,
     "DescribeGroups": 6,
+    "DescribeShareGroupOffsets": 1,
     "EndTxn": 5,
     "Fetch": 17,
     "FindCoordinator": 6,
@@ -46,6 +48,10 @@ MAX_VERSIONS = {
     "Produce": 13,
     "SaslAuthenticate": 2,
     "SaslHandshake": 1,
+    "ShareAcknowledge": 2,
+    "ShareFetch": 2,
+    "ShareGroupDescribe": 1,
+    "ShareGroupHeartbeat": 1,
     "SyncGroup": 5,
     "TxnOffsetCommit": 5,
 }

@@ -99,6 +99,9 @@ class Reader:
             self._admit(count)
         return count
 
+    def int8_array(self) -> list[int]:
+        return self._take(self.count()).cast("b").tolist()
+
     def int32_array(self) -> list[int]:
         count = self.count()
         return list(struct.unpack(f">{count}i", self._take(4 * count)))
@@ -218,6 +221,9 @@ class Writer:
         """Write an array's length, and return the items that the caller must write next."""
         self._length(INT32, -1 if items is None else len(items))
         return items or ()
+
+    def int8_array(self, items: Sequence[int]) -> None:
+        self.pack(struct.Struct(f">{len(self.array(items))}b"), *items)
 
     def int32_array(self, items: Sequence[int]) -> None:
         for item in self.array(items):

@@ -401,9 +401,35 @@ class TransactionAbortableError(BrokerError, code=ErrorCode.TRANSACTION_ABORTABL
     """The transaction cannot go on; abort it and try again."""
 
 
+class InvalidRecordStateError(BrokerError, code=ErrorCode.INVALID_RECORD_STATE):
+    """This member no longer holds the record's lock, or its group does not allow renewals."""
+
+
+class ShareSessionNotFoundError(
+    BrokerError, code=ErrorCode.SHARE_SESSION_NOT_FOUND, retriable=True
+):
+    """The broker has no share session for this member."""
+
+
+class InvalidShareSessionEpochError(
+    BrokerError, code=ErrorCode.INVALID_SHARE_SESSION_EPOCH, retriable=True
+):
+    """The request is out of step with its share session."""
+
+
+class FencedStateEpochError(BrokerError, code=ErrorCode.FENCED_STATE_EPOCH):
+    """The share group's state for this partition was reset since the broker read it."""
+
+
 class InvalidRegularExpressionError(BrokerError, code=ErrorCode.INVALID_REGULAR_EXPRESSION):
     """The broker cannot compile the pattern; it takes RE2 syntax."""
 
 
 class RebootstrapRequiredError(BrokerError, code=ErrorCode.REBOOTSTRAP_REQUIRED):
     """The client must find the cluster again from bootstrap_servers."""
+
+
+class ShareSessionLimitReachedError(
+    BrokerError, code=ErrorCode.SHARE_SESSION_LIMIT_REACHED, retriable=True
+):
+    """The broker has no room for another share session; see its group.share.max.share.sessions."""

@@ -50,7 +50,8 @@ class Body(typing.NamedTuple):
 
     def with_nulls(self, version):
         """A message that is null wherever this version allows."""
-        needed = set()
+        # ShareFetch has no null for its records, and None is written as none of them.
+        needed = {"records"} if self.api.name == "ShareFetch" else set()
         while True:
             message = _filled(self.type, random.Random(str(self)), lambda name: name not in needed)
             try:

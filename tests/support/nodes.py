@@ -42,9 +42,19 @@ def start_reaper():
     return subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0)
 
 
-def quick_properties(count):
+def quick_properties(count, version=KAFKA_VERSION):
     """Broker settings that make tests on `count` nodes quick and repeatable."""
     replicas = min(count, 3)
+    share_groups = {
+        "share.coordinator.state.topic.replication.factor": replicas,
+        "share.coordinator.state.topic.min.isr": min(count, 2),
+        "share.coordinator.state.topic.num.partitions": replicas,
+        "group.share.min.record.lock.duration.ms": 1000,
+        "group.share.min.heartbeat.interval.ms": 100,
+        "group.share.heartbeat.interval.ms": 100,
+        "group.share.min.session.timeout.ms": 1000,
+        "group.share.assignment.interval.ms": 0,
+    }
     return {
         "auto.create.topics.enable": "false",
         "auto.leader.rebalance.enable": "false",
@@ -66,6 +76,7 @@ def quick_properties(count):
         "log.cleaner.dedupe.buffer.size": 4 * 1024 * 1024,
         "log.cleaner.backoff.ms": 500,
         "log.segment.delete.delay.ms": 1000,
+        **(share_groups if parse_version(version) >= (4, 1) else {}),
     }
 
 
@@ -248,7 +259,7 @@ class KafkaNodes:
             "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
             "inter.broker.listener.name": "PLAINTEXT",
             "log.dirs": self._folder / f"data-{node}",
-            **quick_properties(len(self.ids)),
+            **quick_properties(len(self.ids), self.version),
             **({**_SEVERAL_NODES, "broker.rack": f"rack-{node}"} if len(self.ids) > 1 else {}),
             **self._properties,
         }

@@ -58,8 +58,8 @@ class Codecs:
             targets = ", ".join(f"message.{each.name}" for each in run)
             targets = targets if len(run) > 1 else f"({targets},)"
             return [f"{targets} = {reader}.unpack({self._layout(run)})"]
-        if _is_int32_array(field):
-            return [f"{target} = {reader}.int32_array()"]
+        if _is_number_array(field):
+            return [f"{target} = {reader}.{field.type}_array()"]
         if field.is_array:
             item = _read_value(field.type, reader, nullable=False)
             if not field.nullable_versions:
@@ -76,8 +76,8 @@ class Codecs:
         if _is_fixed(field):
             values = ", ".join(f"message.{each.name}" for each in run)
             return [f"{writer}.pack({self._layout(run)}, {values})"]
-        if _is_int32_array(field):
-            return [f"{writer}.int32_array({value})"]
+        if _is_number_array(field):
+            return [f"{writer}.{field.type}_array({value})"]
         lines = []
         if field.nullable_versions and field.nullable_versions != field.versions:
             test = _condition(_complement(field.nullable_versions, field.versions), field.versions)
@@ -86,6 +86,8 @@ class Codecs:
             item = f"{field.name}_item"
             loop = f"for {item} in {writer}.array({value}):"
             return [*lines, loop, *indent([_write_value(field.type, writer, item)])]
+        if field.type == "records" and not field.nullable_versions:
+            value += ' or b""'
         write = _write_value(field.type, writer, value)
         if field.nullable_versions and field.type not in _WRITES:
             test = f"{value} is not None"
@@ -118,8 +120,8 @@ def _is_fixed(field: Field) -> bool:
     return field.type in FIXED_FORMATS and not field.is_array
 
 
-def _is_int32_array(field: Field) -> bool:
-    return field.is_array and field.type == "int32" and not field.nullable_versions
+def _is_number_array(field: Field) -> bool:
+    return field.is_array and field.type in ("int8", "int32") and not field.nullable_versions
 
 
 def _read_value(kind: str, reader: str, nullable: bool) -> str:
