@@ -8,6 +8,7 @@ EXTRAS = {
     "avro": "fastavro>=1.12",
     "fastapi": "fastapi>=0.115",
     "opentelemetry": "opentelemetry-api>=1.30",
+    "prometheus": "prometheus-client>=0.20",
     "protobuf": "protobuf>=5.29",
     "registry": "httpx>=0.28",
     "thrift": "thrift>=0.25",

@@ -9,14 +9,22 @@ from tests.support.programs import ROOT, run_python
 EXAMPLES = ROOT / "examples"
 MILLION_RECORDS = EXAMPLES / "million_records.py"
 # The services run until they are told to stop; tests/integrations/ does that.
-SCRIPTS = sorted(set(EXAMPLES.glob("*.py")) - set(EXAMPLES.glob("*_service.py")))
+# The sink needs a database; tests/consumer/process/ gives it one.
+ELSEWHERE = {*EXAMPLES.glob("*_service.py"), EXAMPLES / "postgres_sink.py"}
+SCRIPTS = sorted(set(EXAMPLES.glob("*.py")) - ELSEWHERE)
+EXPECTED = {
+    "compacted_table.py": "Then: [('coffee', '3.20'), ('tea', '2.75')]",
+    "request_reply.py": "[b'ONE', b'TWO', b'THREE']",
+}
 ARGUMENTS = {MILLION_RECORDS: ["--count", "20000"]}  # tests/test_install.py sends the million
 
 
 @pytest.mark.parametrize("example", SCRIPTS, ids=lambda path: path.name)
 async def test_example_runs_on_real_kafka(example, manual_servers, tmp_path):
     arguments = ARGUMENTS.get(example, [])
-    assert (await run_python(example, *arguments, cwd=tmp_path, servers=manual_servers)).check()
+    output = (await run_python(example, *arguments, cwd=tmp_path, servers=manual_servers)).check()
+    assert output
+    assert EXPECTED.get(example.name, "") in output
 
 
 async def test_quickstart_needs_no_broker(tmp_path):

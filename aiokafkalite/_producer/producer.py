@@ -147,11 +147,12 @@ class Producer(BaseClient[ProducerSettings, ProducerCore], Generic[K, V]):
         self._lifecycle.raise_failure()
 
     def metrics(self) -> ProducerMetrics:
-        """Return the totals since `start()`, and the present levels."""
+        """Return the totals since `start()`, and the present levels. Any thread may call it."""
         core, total = self._lifecycle.core, self._settings["buffer_memory"]
+        pending = list(core.accumulator.pending) if core else []
         return ProducerMetrics(
             **vars(core.accumulator.totals if core else Totals()),
-            records_pending=sum(batch.count for batch in core.accumulator.pending) if core else 0,
+            records_pending=sum(batch.count for batch in pending),
             buffer_used_bytes=total - core.accumulator.memory.free if core else 0,
             buffer_total_bytes=total,
             waiting_sends=core.admission.waiting if core else 0,

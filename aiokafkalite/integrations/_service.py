@@ -3,41 +3,65 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack
 
 from .._arguments import seconds
 from .._client import Client
 from .._consumer.consumer import Consumer
 from .._consumer.process.processor import Ordering
+from .._consumer.process.retries import RetryDelays, RetryOn
 from .._producer.producer import K, Producer, V
 from .._records.public import ConsumerRecord
 from .._runtime.lifecycle import STOP_TIMEOUT
-from ..errors import ClientStateError, KafkaError
+from ..errors import ArgumentTypeError, ClientStateError, KafkaError
 from ..types import Timeout
+from ._supervision import Plan, Supervisor
 
 logger = logging.getLogger("aiokafkalite")
 
 RecordKey = TypeVar("RecordKey")
 RecordValue = TypeVar("RecordValue")
+Result = TypeVar("Result")
 
-Handler: TypeAlias = Callable[[ConsumerRecord[RecordKey, RecordValue]], Awaitable[object]]
+Record: TypeAlias = ConsumerRecord[RecordKey, RecordValue]
+Handler: TypeAlias = Callable[[Record[RecordKey, RecordValue]], Result]
+BatchHandler: TypeAlias = Callable[[list[Record[RecordKey, RecordValue]]], Result]
+MakeConsumer: TypeAlias = Callable[[Client], Consumer[RecordKey, RecordValue]]
 
 
-@dataclass(frozen=True)
-class _Plan:
-    name: str
-    make_consumer: Callable[[Client], Consumer[Any, Any]]
-    process: Callable[[Consumer[Any, Any]], Awaitable[None]]
+class _Options(TypedDict, total=False):
+    """What `process` and `process_batches` both take, and `restart`."""
+
+    executor: Executor | None
+    handler_timeout: Timeout | None
+    retries: int | None
+    retry_delays: RetryDelays | None
+    retry_on: RetryOn | None
+    retry_topics: Mapping[str, Timeout] | None
+    dead_letter_topic: str | None
+    drain_timeout: Timeout
+    restart: bool
+
+
+class _RecordOptions(_Options, total=False):
+    concurrency: int
+    ordering: Ordering
+    max_ahead: int
+
+
+class _BatchOptions(_Options, total=False):
+    max_records: int
+    max_wait: Timeout
 
 
 @dataclass
 class _Run:
     client: Client
     producer: Producer[Any, Any]
-    consumers: dict[Consumer[Any, Any], asyncio.Task[None]] = field(default_factory=dict)
-    deaths: list[tuple[str, Exception]] = field(default_factory=list)
+    supervisors: list[Supervisor] = field(default_factory=list)
     is_ready: bool = False
 
 
@@ -45,8 +69,9 @@ class KafkaService(Generic[K, V]):
     """One `Client`, one `Producer` and any number of consumers, started and stopped together.
 
     It takes functions that make them, since a client runs only once and an application may start
-    many times, as in tests. At shutdown, handlers get most of `shutdown_timeout` to finish and
-    are committed; the producer, which they may still use, then gets as long again to flush.
+    many times, as in tests. At shutdown, handlers get their `drain_timeout` to finish and are
+    committed; the producer, which they may still use, is then flushed. A `shutdown_timeout` bounds
+    each of the two steps. `restart` is the default for the handlers' argument of that name.
     """
 
     __module__ = "aiokafkalite.integrations"
@@ -56,12 +81,14 @@ class KafkaService(Generic[K, V]):
         client: Callable[[], Client],
         producer: Callable[[Client], Producer[K, V]] | None = None,
         *,
-        shutdown_timeout: Timeout = STOP_TIMEOUT,
+        shutdown_timeout: Timeout | None = None,
+        restart: bool = False,
     ) -> None:
         self._make_client = client
         self._make_producer = producer or (lambda shared: Producer(client=shared))
-        self._shutdown_timeout = seconds(shutdown_timeout)
-        self._plans: list[_Plan] = []
+        self._shutdown_timeout = None if shutdown_timeout is None else seconds(shutdown_timeout)
+        self._restart = restart
+        self._plans: list[Plan] = []
         self._run: _Run | None = None
 
     @property
@@ -75,42 +102,32 @@ class KafkaService(Generic[K, V]):
         return self._current().producer
 
     def handler(
-        self,
-        consumer: Callable[[Client], Consumer[RecordKey, RecordValue]],
-        *,
-        concurrency: int = 100,
-        ordering: Ordering = "key",
-        retries: int = 0,
-        dead_letter_topic: str | None = None,
-    ) -> Callable[[Handler[RecordKey, RecordValue]], Handler[RecordKey, RecordValue]]:
+        self, consumer: MakeConsumer[RecordKey, RecordValue], **options: Unpack[_RecordOptions]
+    ) -> Callable[
+        [Handler[RecordKey, RecordValue, Result]], Handler[RecordKey, RecordValue, Result]
+    ]:
         """Decorate a handler, for `Consumer.process` to run with these arguments.
 
-        Dead letters go through the shared producer. If `process` raises, that consumer is stopped,
-        so that other members take over, and `check` fails from then on.
+        Dead letters and retries go through the shared producer. If `process` raises, `check` fails.
+        After an outage of brokers or of a registry, and with `restart=True` after any error, the
+        consumer is started again, with back-off. Otherwise it is stopped, so that other members
+        take over.
         """
+        return self._decorator(consumer, "process", options, _RecordOptions)
 
-        def register(handle: Handler[RecordKey, RecordValue]) -> Handler[RecordKey, RecordValue]:
-            if self._run is not None:
-                raise ClientStateError("Add handlers before the KafkaService starts")
-
-            def process(made: Consumer[RecordKey, RecordValue]) -> Awaitable[None]:
-                producer = self.producer if dead_letter_topic is not None else None
-                options = concurrency, ordering, retries, dead_letter_topic, producer
-                return made.process(handle, *options, drain_timeout=self._shutdown_timeout)
-
-            self._plans.append(_Plan(getattr(handle, "__name__", "a handler"), consumer, process))
-            return handle
-
-        return register
+    def batch_handler(
+        self, consumer: MakeConsumer[RecordKey, RecordValue], **options: Unpack[_BatchOptions]
+    ) -> Callable[
+        [BatchHandler[RecordKey, RecordValue, Result]], BatchHandler[RecordKey, RecordValue, Result]
+    ]:
+        """Do as `handler` does, for `Consumer.process_batches`."""
+        return self._decorator(consumer, "process_batches", options, _BatchOptions)
 
     async def check(self, timeout: Timeout = 2) -> None:
         """Raise a `KafkaError` unless the producer and all consumers run and a broker answers."""
         run = self._current()
-        for name, error in run.deaths:
-            # The error's own text may quote a record, and this one may reach an HTTP client.
-            raise ClientStateError(
-                f"The consumer for {name} has died of {type(error).__name__}; see the log"
-            ) from error
+        for supervisor in run.supervisors:
+            supervisor.check()
         if not run.is_ready:
             raise ClientStateError("The KafkaService is starting or stopping")
         await run.producer.ping(timeout)
@@ -127,7 +144,8 @@ class KafkaService(Generic[K, V]):
         run = self._run = _Run(client, self._make_producer(client))
 
         async def stop_producer(kind: object, error: BaseException | None, _: object) -> None:
-            await run.producer._stop_after(error, self._shutdown_timeout)
+            timeout = self._shutdown_timeout
+            await run.producer._stop_after(error, STOP_TIMEOUT if timeout is None else timeout)
 
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(setattr, self, "_run", None)
@@ -136,25 +154,43 @@ class KafkaService(Generic[K, V]):
             stack.push_async_exit(stop_producer)
             stack.push_async_callback(self._stop_consumers, run)
             for plan in self._plans:
-                consumer = plan.make_consumer(client)
-                await consumer.start()
-                run.consumers[consumer] = asyncio.create_task(self._consume(run, plan, consumer))
-            # Arguments that `process` refuses show at its first step, and fail the start-up.
-            await asyncio.sleep(0)
-            for _, error in run.deaths:
-                raise error
+                run.supervisors.append(Supervisor(plan, client, self._shutdown_timeout))
+                await run.supervisors[-1].start()
             run.is_ready = True
             yield
 
-    async def _verdict(self) -> tuple[int, dict[str, object]]:
-        """Return the HTTP status and body of a readiness check."""
-        try:
-            await self.check()
-        except KafkaError as error:
-            is_ours = isinstance(error, ClientStateError)
-            logger.info("Not ready: %s", error)
-            return 503, {"ready": False, "reason": str(error) if is_ours else type(error).__name__}
-        return 200, {"ready": True}
+    def _decorator(
+        self, consumer: MakeConsumer[Any, Any], method: str, given: Mapping[str, Any], known: type
+    ) -> Callable[[Any], Any]:
+        if unknown := sorted(given.keys() - known.__annotations__.keys()):
+            raise ArgumentTypeError(
+                f"Unknown argument {unknown[0]!r}; choose from {', '.join(known.__annotations__)}"
+            )
+        options = dict(given)
+        restart = options.pop("restart", self._restart)
+        if self._shutdown_timeout is not None:
+            options.setdefault("drain_timeout", self._shutdown_timeout)
+        forwards = options.get("dead_letter_topic") is not None or options.get("retry_topics")
+
+        def register(handle: Any) -> Any:
+            if self._run is not None:
+                raise ClientStateError("Add handlers before the KafkaService starts")
+
+            async def process(made: Consumer[Any, Any]) -> None:
+                producer = self.producer if forwards else None
+                await getattr(made, method)(handle, producer=producer, **options)
+
+            name = getattr(handle, "__name__", "a handler")
+            self._plans.append(Plan(name, consumer, process, restart))
+            return handle
+
+        return register
+
+    def _clients(self) -> list[Client | Producer[Any, Any] | Consumer[Any, Any]]:
+        """Return what runs now. Any thread may call it."""
+        if (run := self._run) is None:
+            return []
+        return [run.client, run.producer, *(each.consumer for each in run.supervisors)]
 
     def _current(self) -> _Run:
         if self._run is None:
@@ -164,25 +200,18 @@ class KafkaService(Generic[K, V]):
             )
         return self._run
 
-    async def _consume(self, run: _Run, plan: _Plan, consumer: Consumer[Any, Any]) -> None:
-        try:
-            await plan.process(consumer)
-            if run.is_ready:
-                raise ClientStateError("The consumer was stopped while the service ran")
-        except Exception as error:
-            logger.exception("The consumer for %s has died", plan.name)
-            run.deaths.append((plan.name, error))
-        with contextlib.suppress(Exception):  # It could only be what was just logged.
-            await consumer.stop(self._shutdown_timeout)
-
     async def _stop_consumers(self, run: _Run) -> None:
         run.is_ready = False
-        tasks = list(run.consumers.values())
-        try:
-            stops = [consumer.stop(self._shutdown_timeout) for consumer in run.consumers]
-            await asyncio.gather(*stops, return_exceptions=True)
-            if tasks:
-                await asyncio.wait(tasks, timeout=1)
-        finally:
-            for task in tasks:
-                task.cancel()
+        await asyncio.gather(*(supervisor.stop() for supervisor in run.supervisors))
+
+
+async def verdict(services: Iterable[KafkaService[Any, Any]]) -> tuple[int, dict[str, object]]:
+    """Return the HTTP status and body of a readiness check of all `services`."""
+    try:
+        for service in services:
+            await service.check()
+    except KafkaError as error:
+        is_ours = isinstance(error, ClientStateError)
+        logger.info("Not ready: %s", error)
+        return 503, {"ready": False, "reason": str(error) if is_ours else type(error).__name__}
+    return 200, {"ready": True}

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from .._optional import require
-from ._service import KafkaService
+from ._service import KafkaService, verdict
 
 require("aiohttp", "aiohttp")
 
@@ -13,7 +13,11 @@ from aiohttp import web  # noqa: E402
 __all__ = ["KAFKA", "cleanup_context", "readiness"]
 
 KAFKA: web.AppKey[KafkaService[Any, Any]] = web.AppKey("kafka", KafkaService)
-"""The service, as `request.app[KAFKA]`; from a sub-application, `request.config_dict[KAFKA]`."""
+"""The service, as `request.app[KAFKA]`; from a sub-application, `request.config_dict[KAFKA]`.
+
+Of several services, it is the last. Use the others through your own names for them.
+"""
+_SERVICES: web.AppKey[list[KafkaService[Any, Any]]] = web.AppKey("kafka_services")
 
 
 def cleanup_context(
@@ -23,6 +27,7 @@ def cleanup_context(
 
     async def run(app: web.Application) -> AsyncIterator[None]:
         app[KAFKA] = service
+        app.setdefault(_SERVICES, []).append(service)
         async with service.running():
             yield
 
@@ -30,6 +35,6 @@ def cleanup_context(
 
 
 async def readiness(request: web.Request) -> web.Response:
-    """A handler that answers 200 if `KafkaService.check` passes, and 503 otherwise."""
-    status, body = await request.config_dict[KAFKA]._verdict()
+    """A handler that answers 200 if every service's `check` passes, and 503 otherwise."""
+    status, body = await verdict(request.config_dict[_SERVICES])
     return web.json_response(body, status=status)

@@ -1,5 +1,6 @@
 """Spans, context in headers and metrics, seen through the SDK's in-memory exporters."""
 
+import asyncio
 import subprocess
 import sys
 
@@ -93,7 +94,10 @@ async def test_one_trace_runs_from_the_request_through_kafka_to_the_handler(brok
         span.context.span_id for span in (request, send, process)
     ]
     assert (send.kind, process.kind) == (SpanKind.PRODUCER, SpanKind.CONSUMER)
+    host, port = broker.bootstrap_servers.split(":")
     common = {
+        "server.address": host,
+        "server.port": int(port),
         "messaging.system": "kafka",
         "messaging.client.id": "aiokafkalite",
         "messaging.destination.name": topic,
@@ -187,6 +191,52 @@ async def test_metrics_add_up_over_clients_and_levels_end_at_zero(broker, teleme
     assert telemetry.total("aiokafkalite.consumer.lag") == 0
     assert telemetry.total("aiokafkalite.buffer.usage") == 0
     assert [point.count for point in telemetry.points("messaging.process.duration")] == [3]
+
+
+async def test_instruments_name_the_topic_the_partition_the_error_and_the_server(broker, telemetry):
+    topic = await broker.create_topic(2, config={"max.message.bytes": "300"})
+
+    def by_place(name):
+        points = telemetry.points(name)
+        assert all(point.attributes["messaging.destination.name"] == topic for point in points)
+        assert all(
+            point.attributes["server.address"] in broker.bootstrap_servers for point in points
+        )
+        keys = "messaging.destination.partition.id", "error.type"
+        return {
+            tuple(map(point.attributes.get, keys)): getattr(point, "count", None) or point.value
+            for point in points
+        }
+
+    async with telemetry.producer() as producer:
+        for partition in (0, 1, 1):
+            await producer.send_and_wait(topic, b"v", partition=partition)
+        with pytest.raises(DeliveryError):
+            await producer.send_and_wait(topic, bytes(400), partition=0)
+    written = {("0", None): 1, ("1", None): 2}
+    sent = written | {("0", "MessageTooLargeError"): 1}
+    assert by_place("messaging.client.sent.messages") == sent
+    assert by_place("messaging.client.operation.duration") == sent
+
+    async with telemetry.consumer(topic) as consumer:
+        stuck = asyncio.create_task(consumer.process(lambda _: asyncio.Event().wait()))
+        await eventually(lambda: by_place("aiokafkalite.consumer.lag") == written)
+        await eventually(lambda: by_place("messaging.client.consumed.messages") == written)
+        await consumer.stop(0.1)
+        await stuck
+
+
+async def test_a_batch_has_one_span_that_links_to_its_records(broker, telemetry):
+    topic = await broker.create_topic()
+    async with telemetry.producer() as producer:
+        for _ in range(3):
+            await producer.send(topic, b"v")
+    async with telemetry.consumer(topic) as consumer:
+        await consumer.process_batches(lambda _: consumer.stop(), max_records=3, max_wait=30)
+    (process,) = telemetry.spans(f"process {topic}")
+    assert process.attributes["messaging.batch.message_count"] == 3
+    sends = {span.context.span_id for span in telemetry.spans(f"send {topic}")}
+    assert {link.context.span_id for link in process.links} == sends
 
 
 def test_the_plain_clients_load_no_integration():

@@ -6,7 +6,7 @@ import contextlib
 import httpx
 import pytest
 from aiohttp import test_utils, web
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from fastapi.testclient import TestClient
 from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse
@@ -176,3 +176,76 @@ async def test_aiohttp_readiness_fails_once_a_consumer_has_died(broker):
         assert not await is_unready()
         await app[aiohttp.KAFKA].producer.send(topic, b"order")
         await eventually(is_unready)
+
+
+async def test_a_batch_handler_s_partial_batch_is_stored_at_shutdown(broker):
+    topic, service, stored = await broker.create_topic(), service_for(broker), []
+    service.batch_handler(reading(topic), max_records=100, max_wait=600)(stored.extend)
+    async with service.running():
+        await service.producer.send_many(topic, [b"1", b"2"])
+        await eventually(lambda: service._clients()[-1].metrics().records_consumed == 2)
+    assert [record.value for record in stored] == [b"1", b"2"]
+
+
+def test_an_unknown_argument_is_refused_where_it_is_written(embedded_broker):
+    with pytest.raises(TypeError, match="'max_records'"):
+        service_for(embedded_broker).handler(reading("orders"), max_records=5)
+
+
+async def test_shutdown_gives_handlers_their_drain_timeout(embedded_broker, monkeypatch):
+    monkeypatch.setattr("aiokafkalite._consumer.core.STOP_TIMEOUT", 0.2)
+    topic, service = await embedded_broker.create_topic(), service_for(embedded_broker)
+    begun, finished = asyncio.Event(), []
+
+    @service.handler(reading(topic))
+    async def slow(record):
+        begun.set()
+        await asyncio.sleep(0.6)
+        finished.append(record.value)
+
+    async with service.running():
+        await service.producer.send(topic, b"order")
+        await asyncio.wait_for(begun.wait(), 30)
+    assert finished == [b"order"]
+
+
+def two_services(kafka):
+    dying, healthy = service_for(kafka), service_for(kafka)
+    dying.handler(reading("orders"))(explode)
+    return dying, healthy
+
+
+@pytest.mark.parametrize("how", ["together", "routers"])
+def test_fastapi_readiness_covers_every_service(how):
+    with EmbeddedKafka(topics={"orders": 1}) as kafka:
+        dying, healthy = two_services(kafka)
+        if how == "together":
+            app = FastAPI(lifespan=fastapi.lifespan(dying, healthy))
+        else:
+            app = FastAPI(lifespan=fastapi.lifespan(healthy))
+            app.include_router(APIRouter(lifespan=fastapi.lifespan(dying)))
+        app.add_api_route("/ready", fastapi.readiness)
+
+        @app.post("/")
+        async def post():
+            await healthy.producer.send_and_wait("orders", b"order")
+
+        with TestClient(app) as http:
+            assert http.get("/ready").status_code == 200
+            http.post("/")
+            block_until(lambda: http.get("/ready").status_code == 503, "the consumer to die")
+
+
+async def test_aiohttp_readiness_covers_every_service():
+    async with EmbeddedKafka(topics={"orders": 1}) as kafka:
+        app, services = web.Application(), two_services(kafka)
+        app.cleanup_ctx.extend(map(aiohttp.cleanup_context, services))
+        app.router.add_get("/ready", aiohttp.readiness)
+        async with test_utils.TestClient(test_utils.TestServer(app)) as http:
+
+            async def is_unready():
+                async with http.get("/ready") as response:
+                    return response.status == 503
+
+            await services[1].producer.send("orders", b"order")
+            await eventually(is_unready)

@@ -1,5 +1,6 @@
 """The partitions that the consumer owns, which of them have records, and the latest hand-over."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import TypeAlias
 
@@ -32,6 +33,9 @@ class Assignment:
         """Whatever could make it wrong to hand these records over calls `interrupt`."""
         self.handed_count = 0
         """Records handed over so far, counting those still in `run`."""
+        self._handed: Counter[TopicPartition] = Counter()
+        """The same, by partition."""
+        self._run_partition = TopicPartition("", 0)
         self.bound: Bound | None = None
         """That of the latest read."""
         self.resized = Signal()
@@ -150,12 +154,13 @@ class Assignment:
             self.changed.notify()
 
     def hand_over(self, state: PartitionState, records: list[Record]) -> None:
-        self.handed_count += len(records)
+        self._count(state.partition, len(records))
         state.advance(records[-1].offset + 1, records[-1].leader_epoch)
 
     def begin_run(self, state: PartitionState, records: list[Record], ends_at: float) -> Record:
         """Hand over the first of `records`, and leave the others in `run` for `async for`."""
-        self.handed_count += len(records)
+        self._count(state.partition, len(records))
+        self._run_partition = state.partition
         records.reverse()
         first = state.last = records.pop()
         self.run.begin(records, state, self.bound, ends_at)
@@ -182,8 +187,17 @@ class Assignment:
         self.held.clear()
 
     def interrupt(self) -> None:
-        self.handed_count -= len(self.run.records)
-        self.run.records.clear()
+        if records := self.run.records:
+            self._count(self._run_partition, -len(records))
+            records.clear()
+
+    def consumed(self) -> Counter[TopicPartition]:
+        """Return how many records of each partition have been handed over."""
+        return self._handed - Counter({self._run_partition: len(self.run.records)})
+
+    def _count(self, partition: TopicPartition, records: int) -> None:
+        self.handed_count += records
+        self._handed[partition] += records
 
     def notify(self, states: Iterable[PartitionState] | None = None) -> None:
         """Tell the reader and the background tasks that `states`, by default all, have changed."""

@@ -150,13 +150,13 @@ class Delivery(pack.Handle):
         else:
             batch.done_callbacks.append((self, callback))
 
-    def _watch(self, watcher: Callable[[RecordMetadata | BaseException], None]) -> None:
-        """Give telemetry the metadata or the cause of failure, which does not count as seen."""
+    def _watch(self, watcher: Callable[[TopicPartition, int | BaseException], None]) -> None:
+        """Give telemetry the offset or the cause of failure, which does not count as seen."""
         batch: ProducerBatch = self._batch
 
         def tell() -> None:
             failure = batch.outcome(self._index).failure
-            watcher(self.result() if failure is None else failure.cause)
+            watcher(batch.partition, self.result().offset if failure is None else failure.cause)
 
         if batch.is_done:
             tell()

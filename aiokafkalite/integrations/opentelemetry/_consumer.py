@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from opentelemetry import context, propagate, trace
@@ -10,12 +10,13 @@ from opentelemetry.metrics import MeterProvider
 
 from ..._consumer.arguments import ToCommit
 from ..._consumer.consumer import Consumer, K, V
+from ..._consumer.process.calls import Attempt
 from ..._records.public import ConsumerRecord
 from ..._runtime.hooks import call
 from ..._runtime.waiting import now
 from ...types import Timeout
-from ._meters import CONSUMER_FIGURES
-from ._telemetry import Telemetry, place
+from ._meters import CONSUMER_FIGURES, Figure
+from ._telemetry import Operation, Telemetry
 
 _MAX_LINKS = 128
 """The most that the SDK keeps by default."""
@@ -34,8 +35,10 @@ class TracedConsumer(Consumer[K, V]):
         @functools.wraps(Consumer.__init__, assigned=())
         def __init__(self, *args, **kwargs):
             super().__init__(*args, **kwargs)
+            count = self._assignment.consumed
+            consumed = Figure("messaging.client.consumed.messages", "{message}", lambda _: count())
             self._telemetry = Telemetry(
-                self._lifecycle, self._settings, CONSUMER_FIGURES, self.metrics
+                self._lifecycle, self._settings, (consumed, *CONSUMER_FIGURES), self.metrics
             )
 
     _telemetry: Telemetry
@@ -54,12 +57,11 @@ class TracedConsumer(Consumer[K, V]):
         """Give a record from `async for` or `poll` the span that `process` would."""
         parent = _carried(record)
         links = _links([parent])
-        details = place(record.partition, record.offset)
+        operation = self._telemetry.begin("process", record.topic, {}, parent, links)
+        operation.locate(record.partition, record.offset)
         token = context.attach(parent)  # For its baggage.
         try:
-            with self._telemetry.begin(
-                "process", record.topic, details, parent, links
-            ).current() as span:
+            with operation.current() as span:
                 yield span
         finally:
             context.detach(token)
@@ -71,13 +73,7 @@ class TracedConsumer(Consumer[K, V]):
         began_at = now()
         records = await super().poll(timeout, max_records)
         if records:
-            topics = {record.topic for record in records}
-            topic = topics.pop() if len(topics) == 1 else None
-            details = {"messaging.batch.message_count": len(records)}
-            links = _links(map(_carried, records[:_MAX_LINKS]))
-            self._telemetry.begin(
-                "poll", topic, details, links=links, elapsed=now() - began_at
-            ).end()
+            self._begin_batch("poll", records, now() - began_at).end()
         return records
 
     async def commit_sync(self, offsets: ToCommit = None, timeout: Timeout | None = None) -> None:
@@ -85,14 +81,32 @@ class TracedConsumer(Consumer[K, V]):
         with self._telemetry.begin("commit", None, {}).current():
             await super().commit_sync(offsets, timeout)
 
-    def _wrapped(
-        self, handler: Callable[[Any], Awaitable[object]]
-    ) -> Callable[[Any], Awaitable[object]]:
+    def _wrapped(self, attempt: Attempt) -> Attempt:
         async def traced(record: ConsumerRecord[K, V]) -> None:
             with self.span(record):
-                await call(handler, record)
+                await call(attempt, record)
 
         return traced
+
+    def _wrapped_batch(self, attempt: Attempt) -> Attempt:
+        async def traced(records: list[ConsumerRecord[K, V]]) -> None:
+            with self._begin_batch("process", records).current():
+                await call(attempt, records)
+
+        return traced
+
+    def _begin_batch(
+        self, name: str, records: list[ConsumerRecord[K, V]], elapsed: float = 0.0
+    ) -> Operation:
+        """The span names the topic and the partition if all the records share them."""
+        places = {(record.topic, record.partition) for record in records}
+        topic = records[0].topic if len({topic for topic, _ in places}) == 1 else None
+        details = {"messaging.batch.message_count": len(records)}
+        links = _links(map(_carried, records[:_MAX_LINKS]))
+        operation = self._telemetry.begin(name, topic, details, links=links, elapsed=elapsed)
+        if len(places) == 1:
+            operation.locate(records[0].partition)
+        return operation
 
 
 def _carried(record: ConsumerRecord[Any, Any]) -> context.Context:

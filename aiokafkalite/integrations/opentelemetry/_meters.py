@@ -6,24 +6,24 @@ thread, and only the first client's callback would be registered.
 
 from collections.abc import Callable, Mapping
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from opentelemetry.metrics import Counter, Meter, UpDownCounter
+
+Place: TypeAlias = tuple[str, int | None] | tuple[str, int | None, str]
+"""A topic, a partition if it is known, and the type of an error if there was one."""
 
 
 class Figure(NamedTuple):
     name: str
     unit: str
-    read: Callable[[Any], int]
+    read: Callable[[Any], int | Mapping[Place, int]]
     is_level: bool = False
 
 
 _BUFFER = Figure("aiokafkalite.buffer.usage", "By", attrgetter("buffer_used_bytes"), is_level=True)
 
 PRODUCER_FIGURES = (
-    Figure(
-        "messaging.client.sent.messages", "{message}", lambda m: m.records_sent + m.records_failed
-    ),
     Figure("aiokafkalite.producer.failed", "{message}", attrgetter("records_failed")),
     Figure("aiokafkalite.producer.pending", "{message}", attrgetter("records_pending"), True),
     Figure("aiokafkalite.producer.io", "By", attrgetter("bytes_sent")),
@@ -31,13 +31,15 @@ PRODUCER_FIGURES = (
     _BUFFER,
 )
 CONSUMER_FIGURES = (
-    Figure("messaging.client.consumed.messages", "{message}", attrgetter("records_consumed")),
     Figure("aiokafkalite.consumer.skipped", "{message}", attrgetter("records_skipped")),
     Figure("aiokafkalite.consumer.io", "By", attrgetter("bytes_fetched")),
     Figure("aiokafkalite.consumer.errors", "{error}", lambda m: m.errors + m.commits_failed),
     Figure("aiokafkalite.consumer.retries", "{retry}", attrgetter("retries")),
     Figure("aiokafkalite.consumer.rebalances", "{rebalance}", attrgetter("rebalances")),
-    Figure("aiokafkalite.consumer.lag", "{message}", lambda m: sum(m.lag.values()), True),
+    Figure("aiokafkalite.consumer.lag", "{message}", attrgetter("lag"), True),
+    Figure("aiokafkalite.consumer.handlers", "{handler}", attrgetter("handlers_running"), True),
+    Figure("aiokafkalite.consumer.retried", "{message}", attrgetter("records_retried")),
+    Figure("aiokafkalite.consumer.dead_lettered", "{message}", attrgetter("records_dead_lettered")),
     _BUFFER,
 )
 
@@ -50,17 +52,28 @@ def _instrument(meter: Meter, figure: Figure) -> Counter | UpDownCounter:
 
 class Meters:
     def __init__(
-        self, meter: Meter, figures: tuple[Figure, ...], attributes: Mapping[str, str]
+        self, meter: Meter, figures: tuple[Figure, ...], attributes: Mapping[str, str | int]
     ) -> None:
         self._attributes = attributes
         self._instruments = {figure: _instrument(meter, figure) for figure in figures}
         self._latency = meter.create_gauge("aiokafkalite.request.latency.avg", "s")
-        self._reported = dict.fromkeys(figures, 0)
+        self._age = meter.create_gauge("aiokafkalite.consumer.oldest_unfinished.age", "s")
+        self._reported: dict[Figure, Mapping[Any, int]] = {figure: {} for figure in figures}
 
     def report(self, metrics: Any, *, is_last: bool = False) -> None:
         """Add what has changed. Levels sum over clients, so one that stops takes its own back."""
         for figure, instrument in self._instruments.items():
-            value = 0 if is_last and figure.is_level else figure.read(metrics)
-            instrument.add(value - self._reported[figure], self._attributes)
-            self._reported[figure] = value
+            reading = 0 if is_last and figure.is_level else figure.read(metrics)
+            values: Mapping[Any, int] = {None: reading} if isinstance(reading, int) else reading
+            before, self._reported[figure] = self._reported[figure], dict(values)
+            for place in values.keys() | before.keys():
+                if (value := values.get(place, 0)) != before.get(place):
+                    instrument.add(value - before.get(place, 0), self._attributes_at(place))
+        if hasattr(metrics, "oldest_unfinished_age_s"):
+            self._age.set(0 if is_last else metrics.oldest_unfinished_age_s, self._attributes)
         self._latency.set(metrics.network.request_latency_avg_ms / 1000, self._attributes)
+
+    def _attributes_at(self, place: Place | None) -> Mapping[str, str | int]:
+        names = "messaging.destination.name", "messaging.destination.partition.id", "error.type"
+        known = zip(names, place or (), strict=False)
+        return {**self._attributes, **{name: str(part) for name, part in known if part is not None}}

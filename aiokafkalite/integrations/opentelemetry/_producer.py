@@ -1,8 +1,9 @@
 """The traced producer."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from opentelemetry import propagate, trace
 from opentelemetry.metrics import MeterProvider
@@ -10,9 +11,10 @@ from opentelemetry.metrics import MeterProvider
 from ..._producer.arguments import HeadersLike, plain_headers
 from ..._producer.buffer.delivery import Callback, Delivery
 from ..._producer.producer import K, Producer, V
-from ...types import RecordMetadata
-from ._meters import PRODUCER_FIGURES
-from ._telemetry import Telemetry, place
+from ...errors import DeliveryError
+from ...types import TopicPartition
+from ._meters import PRODUCER_FIGURES, Figure, Place
+from ._telemetry import Telemetry
 
 
 class TracedProducer(Producer[K, V]):
@@ -28,11 +30,14 @@ class TracedProducer(Producer[K, V]):
         @functools.wraps(Producer.__init__, assigned=())
         def __init__(self, *args, **kwargs):
             super().__init__(*args, **kwargs)
+            counts = self._counts = Counter()
+            sent = Figure("messaging.client.sent.messages", "{message}", lambda _: counts)
             self._telemetry = Telemetry(
-                self._lifecycle, self._settings, PRODUCER_FIGURES, self.metrics
+                self._lifecycle, self._settings, (sent, *PRODUCER_FIGURES), self.metrics
             )
 
     _telemetry: Telemetry
+    _counts: Counter[Place]
 
     def with_providers(
         self,
@@ -62,11 +67,13 @@ class TracedProducer(Producer[K, V]):
                 topic, value, key, partition, timestamp_ms, _stamped(headers), callback=callback
             )
 
-        def end(outcome: RecordMetadata | BaseException) -> None:
+        def end(place: TopicPartition, outcome: int | BaseException) -> None:
+            self._count(place, outcome)
             if isinstance(outcome, BaseException):
+                operation.locate(place.partition)
                 operation.end(outcome)
             else:
-                operation.span.set_attributes(place(outcome.partition, outcome.offset))
+                operation.locate(place.partition, outcome)
                 operation.end()
 
         delivery._watch(end)
@@ -83,9 +90,10 @@ class TracedProducer(Producer[K, V]):
         operation.span.set_attribute("messaging.batch.message_count", len(deliveries))
         left, error = len(deliveries), None
 
-        def count(outcome: RecordMetadata | BaseException) -> None:
+        def count(place: TopicPartition, outcome: int | BaseException) -> None:
             nonlocal left, error
             left -= 1
+            self._count(place, outcome)
             if isinstance(outcome, BaseException):
                 error = outcome
             if not left:
@@ -96,6 +104,18 @@ class TracedProducer(Producer[K, V]):
         for delivery in deliveries:
             delivery._watch(count)
         return deliveries
+
+    async def _send_serialized(self, topic: str, *record: Any) -> None:
+        try:
+            await super()._send_serialized(topic, *record)
+        except DeliveryError as error:
+            self._counts[topic, error.partition, type(error.cause).__name__] += 1
+            raise
+        self._counts[topic, None] += 1
+
+    def _count(self, place: TopicPartition, outcome: int | BaseException) -> None:
+        is_failure = isinstance(outcome, BaseException)
+        self._counts[(*place, type(outcome).__name__) if is_failure else place] += 1
 
 
 def _stamped(headers: HeadersLike | None) -> list[tuple[str, bytes | None]]:

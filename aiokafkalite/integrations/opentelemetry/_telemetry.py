@@ -10,12 +10,14 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.metrics import Histogram, Meter, MeterProvider, get_meter
 
+from ..._config.client import ClientSettings, parse_address
 from ..._runtime.lifecycle import Core, Lifecycle, State
 from ..._runtime.waiting import now
 from ..._version import __version__
 from ...errors import ClientStateError
 from ._meters import Figure, Meters
 
+_PARTITION = "messaging.destination.partition.id"
 _SCOPE = "aiokafkalite"
 _REPORT_INTERVAL = 1.0
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
@@ -35,6 +37,13 @@ class Operation:
         self._durations = durations
         self._labels = dict(labels)
         self._began_at = began_at
+
+    def locate(self, partition: int, offset: int = -1) -> None:
+        """Say where the record is. With acks=0 its offset is unknown."""
+        self._labels[_PARTITION] = label = str(partition)
+        self.span.set_attribute(_PARTITION, label)
+        if offset >= 0:
+            self.span.set_attribute("messaging.kafka.offset", offset)
 
     def end(self, error: BaseException | None = None) -> None:
         if error is not None:
@@ -63,7 +72,7 @@ class Telemetry:
     def __init__(
         self,
         lifecycle: Lifecycle[Core],
-        settings: Mapping[str, object],
+        settings: ClientSettings,
         figures: tuple[Figure, ...],
         read_metrics: Callable[[], object],
     ) -> None:
@@ -71,9 +80,12 @@ class Telemetry:
         self._figures = figures
         self._read_metrics = read_metrics
         self._operation = "poll" if "group_id" in settings else "send"
-        self._identity = {
+        server = parse_address((settings["bootstrap_servers"] or [""])[0])
+        self._identity: dict[str, str | int] = {
             "messaging.system": "kafka",
-            "messaging.client.id": str(settings["client_id"]),
+            "messaging.client.id": settings["client_id"],
+            "server.address": server.host,
+            "server.port": server.port,
         }
         if group_id := settings.get("group_id"):
             self._identity["messaging.consumer.group.name"] = str(group_id)
@@ -148,9 +160,3 @@ class Telemetry:
         while self._meters is not None:
             self._meters.report(self._read_metrics())
             await asyncio.sleep(_REPORT_INTERVAL)
-
-
-def place(partition: int, offset: int) -> Attributes:
-    """Describe where a record is. With acks=0 its offset is unknown."""
-    known = {"messaging.kafka.offset": offset} if offset >= 0 else {}
-    return {"messaging.destination.partition.id": str(partition), **known}
