@@ -20,6 +20,10 @@ R = TypeVar("R")
 
 _SASL_APIS = ("SaslHandshake", "SaslAuthenticate")
 _FLUSH_POLL = 0.005
+_FIRST_REPLY_BYTES = 2**20
+_MEASURABLE_BYTES = 32 * 1024
+"""A smaller reply tells little of a link's bandwidth."""
+_REPLY_SECONDS = 2.0
 _LONGEST_THROTTLE_MS = 3_600_000
 """A longer pause would be a hang. If the broker means it, the next request times out instead."""
 
@@ -92,6 +96,9 @@ class Connection(asyncio.BufferedProtocol):
         self.last_used = now()
         self.has_unconfirmed_writes = False
         """Whether the last request was one that gets no reply."""
+        self.prompt_reply_bytes = _FIRST_REPLY_BYTES
+        """How large a reply may be and still arrive within seconds, going by the last large one."""
+        self._reply_began_at = 0.0
         self._client_id = settings["client_id"]
         self._traffic = traffic
         self._frames = FrameBuffer(settings["max_response_bytes"])
@@ -281,6 +288,9 @@ class Connection(asyncio.BufferedProtocol):
         self._answered_through = call.deadline.end
         self._traffic.slow_links.answered(self.address, call.deadline, self.last_used)
         self._warn_if_overdue(call)
+        if len(frame) >= _MEASURABLE_BYTES:
+            rate = len(frame) / max(self.last_used - self._reply_began_at, 1e-4)
+            self.prompt_reply_bytes = max(_MEASURABLE_BYTES, int(rate * _REPLY_SECONDS))
         latency = self.last_used - call.sent_at
         self._traffic.responses += 1
         self._traffic.latency_total += latency
@@ -340,6 +350,8 @@ class Connection(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         self._traffic.bytes_received += nbytes
+        if not self._frames.partial:
+            self._reply_began_at = now()
         try:
             for frame in self._frames.received(nbytes):
                 self._receive(frame)

@@ -108,8 +108,8 @@ class SlowLinks:
             self._has_warned = True
             logger.warning(
                 "The link to %s is slow: a %s request needed over %g s, and was given more time. "
-                "Compress records; or lower fetch_max_bytes to get them sooner, and buffer_memory "
-                "so that they do not outwait delivery_timeout_ms",
+                "Set the producers' compression_type, and keep their buffer_memory to what the "
+                "link carries within delivery_timeout_ms",
                 address,
                 api_name,
                 timeout,

@@ -18,6 +18,7 @@ from tests.consumer.helpers import consumer_for, numbers, take, values, warnings
 from tests.net.helpers import connections
 from tests.support.nodes import HOST
 from tests.support.proxy import FaultProxy
+from tests.support.waiting import eventually
 
 MEGABIT = 125_000
 HASTY = {"request_timeout_ms": 1000}
@@ -47,7 +48,19 @@ async def test_a_fetch_that_is_still_arriving_does_not_time_out(real_broker, cap
             assert values(await take(consumer, 20)) == sent
             assert len({each.connection for each in proxy.requests("Fetch")}) == 1
     (warning,) = warnings(caplog, "is slow")
-    assert "fetch_max_bytes" in warning.getMessage()
+    assert "compression_type" in warning.getMessage()
+
+
+async def test_fetches_shrink_to_what_the_link_carries_and_grow_again(real_broker, real_proxy):
+    topic = await real_broker.create_topic()
+    real_proxy.slow_down(bytes_per_second=MEGABIT)
+    await write(real_broker, topic, [bytes(100_000)])
+    async with consumer_for(real_proxy, topic) as consumer:
+        await take(consumer, 1)
+        await eventually(lambda: real_proxy.requests("Fetch")[-1].message.max_bytes < 2**20)
+        real_proxy.slow_down()
+        await write(real_broker, topic, [bytes(900_000)])
+        await eventually(lambda: real_proxy.requests("Fetch")[-1].message.max_bytes > 2**20)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it relies on the sizes of Linux's buffers")

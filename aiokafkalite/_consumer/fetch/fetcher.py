@@ -194,7 +194,7 @@ class Fetcher:
         request = broker.session.request(wants, version)
         request.max_wait_ms = self._settings["fetch_max_wait_ms"] if may_wait else 0
         request.min_bytes = min(self._settings["fetch_min_bytes"], size)
-        request.max_bytes = size
+        request.max_bytes = min(size, max(request.min_bytes, connection.prompt_reply_bytes))
         request.isolation_level = int(self._settings["isolation_level"] == "read_committed")
         request.rack_id = self._settings["client_rack"]
         timeout = self._router.request_timeout + request.max_wait_ms / 1000
