@@ -1,6 +1,5 @@
 """The public `Consumer`: each call's contract, and its arguments checked."""
 
-import math
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from concurrent.futures import Executor
@@ -34,7 +33,7 @@ from .process.processor import Ordering, Processor
 from .process.retries import RetryDelays, RetryOn
 from .read.deserializers import Deserializers
 from .read.reader import Mode
-from .state.assignment import Assignment, Bound
+from .state.assignment import Assignment, Bound, Chosen
 from .state.partition import PartitionState, Record, Target
 from .state.subscription import Subscription
 from .until_end import UntilEnd
@@ -387,7 +386,7 @@ class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
         return await lookups.position(arguments.one_partition(partition), self._deadline(timeout))
 
     def highwater(self, partition: TopicPartition) -> int | None:
-        """Return the end of an assigned partition as of the latest fetch; None before the first."""
+        """Return the end of an assigned partition as last heard; None before that."""
         return self._assignment[arguments.one_partition(partition)].high_watermark
 
     async def beginning_offsets(
@@ -538,8 +537,7 @@ class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
         return arguments.whole_number(max_records, "max_records", 1)
 
     def _only(self, partitions: tuple[TopicPartition, ...]) -> Bound:
-        chosen = {state.partition for state in self._states(partitions)}
-        return lambda state: math.inf if state.partition in chosen else -math.inf
+        return Chosen(self._states(partitions))
 
     def _states(self, partitions: object) -> list[PartitionState]:
         return [self._assignment[tp] for tp in arguments.some_partitions(partitions)]
@@ -550,9 +548,10 @@ class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
 
     def _set_paused(self, partitions: Iterable[TopicPartition], *, is_paused: bool) -> None:
         self._check_not_stopped()
-        for state in self._states(partitions):
+        states = self._states(partitions)
+        for state in states:
             state.set_paused(is_paused)
-        self._assignment.notify()
+        self._assignment.notify(states)
 
     async def _seek_to(self, target: int, partitions: object, timeout: Timeout | None) -> None:
         lookups = self._usable().lookups

@@ -15,6 +15,7 @@ from .._runtime.waiting import NEVER, now
 from ..errors import ClientStateError
 from ..types import GroupMetadata, TopicPartition
 from .commit.committer import Committer
+from .fetch.ends import EndRefresher
 from .fetch.fetcher import Fetcher
 from .fetch.reset import ResetPolicy
 from .fetch.resolver import Resolver
@@ -81,6 +82,7 @@ class ConsumerCore(ClientCore):
         reset = self.reset = ResetPolicy(assignment, subscription, settings)
         self._resolver = Resolver(router, host, assignment, committer, reset, settings)
         self.fetcher = Fetcher(router, host, assignment, reset, settings)
+        self._ends = EndRefresher(router, host, assignment, self.fetcher.is_being_fetched, settings)
         self.reader = Reader(
             host, assignment, poll_state, deserializers, settings, lambda: committer.is_backlogged
         )
@@ -185,6 +187,7 @@ class ConsumerCore(ClientCore):
         self.committer.start()
         for task in (self._metadata.run, self._group.run, self._resolver.run, self.fetcher.run):
             self._lifecycle.host.spawn(task)
+        self._lifecycle.host.spawn(self._ends.run)
 
     def on_stopping(self) -> None:
         self.reader.close()

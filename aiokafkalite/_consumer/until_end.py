@@ -8,7 +8,7 @@ from ..errors import ClientStateError
 from ..types import TopicPartition
 from .core import ConsumerCore
 from .state.assignment import Assignment, Bound
-from .state.partition import Record, Target
+from .state.partition import PartitionState, Record, Target
 from .state.subscription import Subscription
 
 logger = logging.getLogger("aiokafkalite")
@@ -33,6 +33,7 @@ class UntilEnd:
         """Looked up only if `auto_offset_reset` may be why there is nothing to read."""
         self._high_watermarks: dict[TopicPartition, int] = {}
         self._has_begun = False
+        self._unfinished: list[PartitionState] = []
 
     async def read(self) -> Record:
         if not self._has_begun:
@@ -97,11 +98,17 @@ class UntilEnd:
     def _is_done(self) -> bool:
         if self._subscription.is_active and not self._core.rebalancer.is_settled:
             return False
-        return all(
-            state.partition not in self._ends
-            or (state.target is None and state.offset >= self._ends[state.partition])
-            for state in self._assignment.visible()
-        )
+        while self._unfinished and not self._has_more(self._unfinished[-1]):
+            self._unfinished.pop()
+        if not self._unfinished:  # A seek or a rebalance may have added some.
+            self._unfinished = list(filter(self._has_more, self._assignment.states.values()))
+        return not self._unfinished
+
+    def _has_more(self, state: PartitionState) -> bool:
+        end = self._ends.get(state.partition)
+        if end is None or state.is_unsubscribed or not self._assignment.has(state):
+            return False
+        return state.target is not None or state.offset < end
 
 
 def _some(partitions: list[TopicPartition]) -> str:

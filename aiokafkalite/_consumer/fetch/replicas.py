@@ -23,6 +23,9 @@ class ReadReplicas:
     def prefer(self, state: PartitionState, node_id: int, leader_epoch: int) -> None:
         self._preferred[state] = _Replica(node_id, leader_epoch, now() + self._lifetime)
 
+    def expires_at(self, state: PartitionState) -> float:
+        return self._preferred[state].expires_at
+
     def forget(self, state: PartitionState) -> None:
         self._preferred.pop(state, None)
 

@@ -1,6 +1,5 @@
 """Finds the positions that are unknown, and checks known ones against each new leader's log."""
 
-import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
@@ -21,7 +20,7 @@ from ..._protocol.messages.offset_for_leader_epoch import (
 )
 from ..._protocol.primitives import NO_UUID
 from ..._runtime.host import Host
-from ..._runtime.waiting import NEVER, Signal, now
+from ..._runtime.waiting import now
 from ...errors import (
     KafkaError,
     KafkaTimeoutError,
@@ -78,21 +77,24 @@ class Resolver:
         self._leaderless: WeakSet[PartitionState] = WeakSet()
         self._read_committed = settings["isolation_level"] == "read_committed"
         self._backoff = router.backoff()
-        self._wake = Signal()
+        self._agenda = assignment.to_resolve
 
     async def run(self) -> None:
-        with contextlib.ExitStack() as stack:
-            for signal in (self._assignment.changed, self._router.metadata.changed):
-                stack.callback(signal.listen(self._wake.notify))
+        stop_listening = self._router.metadata.changed.listen(self._agenda.add_all)
+        self._agenda.add_all()
+        try:
             while True:
-                await self._wake.wait(self._dispatch())
+                self._dispatch()
+                await self._agenda.wait()
+        finally:
+            stop_listening()
 
-    def _dispatch(self) -> float:
-        next_at, has_leaderless = NEVER, bool(self._leaderless)
+    def _dispatch(self) -> None:
+        has_leaderless = bool(self._leaderless)
         loads: list[_Job] = []
         lookups: dict[Node, list[_Job]] = defaultdict(list)
         checks: dict[Node, list[_Job]] = defaultdict(list)
-        for state in self._assignment.states.values():
+        for state in filter(self._assignment.has, self._agenda.take()):
             self._check_topic_id(state)
             if state.target == Target.COMMITTED and not self._has_group:
                 self._reset.on_no_offset(state)
@@ -101,7 +103,7 @@ class Resolver:
             if self._asking.get(state) == state.seeks or state.buffer.error is not None:
                 continue
             if state.retries.due_at > now():
-                next_at = min(next_at, state.retries.due_at)
+                self._agenda.add_at(state, state.retries.due_at)
             elif state.target == Target.COMMITTED:
                 loads.append(_Job(state, state.seeks, state.buffer, -1))
             elif isinstance(leader := self._leader(state), Leader):
@@ -112,14 +114,13 @@ class Resolver:
                     checks[leader.node].append(job)
             else:
                 self._on_failure(state, leader)
-                next_at = min(next_at, state.retries.due_at)
+                self._agenda.add_at(state, state.retries.due_at)
         if loads:
             self._start(self._load_committed, loads)
         for node, jobs in lookups.items():
             self._start(partial(self._look_up, node), jobs)
         for node, jobs in checks.items():
             self._start(partial(self._validate, node), jobs)
-        return next_at
 
     def _leader(self, state: PartitionState) -> Leader | KafkaError:
         leader, buffer = leader_of(self._router, state.partition), state.buffer
@@ -148,7 +149,7 @@ class Resolver:
             for job in jobs:
                 if self._asking.get(job.state) == job.seeks:
                     del self._asking[job.state]
-            self._assignment.changed.notify()
+            self._assignment.touch(job.state for job in jobs)
 
         for job in jobs:
             self._asking[job.state] = job.seeks
@@ -175,7 +176,7 @@ class Resolver:
                 self._reset.on_truncation(state, 0, "was deleted and created again")
             else:
                 self._assignment.refetch(state)
-        self._assignment.changed.notify()
+        self._assignment.touch((state,))
 
     def _check_existence(self, state: PartitionState) -> None:
         metadata = self._router.metadata
@@ -184,7 +185,7 @@ class Resolver:
             self._leaderless.remove(state)
             state.retries.note_success()
             state.retries.pause(0)
-            self._assignment.changed.notify()
+            self._assignment.touch((state,))
         elif state.target == Target.LATEST and isinstance(
             leader_of(self._router, state.partition), UnknownTopicOrPartitionError
         ):

@@ -1,7 +1,6 @@
 """Puts a fetch response into the partitions' buffers, and acts on its errors."""
 
 import logging
-from typing import NamedTuple
 
 from ..._cluster.routing import Router, is_retriable
 from ..._codes import ErrorCode
@@ -12,21 +11,13 @@ from ..._runtime.waiting import now
 from ...errors import BrokerError, CorruptRecordError, KafkaError, OffsetOutOfRangeError
 from ...types import TopicPartition
 from ..state.assignment import Assignment
-from ..state.buffer import CompletedFetch, FetchBuffer, Lease, corruption
+from ..state.buffer import CompletedFetch, Lease, corruption
 from ..state.partition import PartitionState
+from .plan import Channel, PartitionFetch
 from .replicas import ReadReplicas
 from .reset import ResetPolicy
 
 logger = logging.getLogger("aiokafkalite")
-
-
-class PartitionFetch(NamedTuple):
-    """One partition of a fetch, as things stood when it was sent."""
-
-    state: PartitionState
-    buffer: FetchBuffer
-    leader_epoch: int
-    is_follower: bool
 
 
 class ResponseHandler:
@@ -40,6 +31,8 @@ class ResponseHandler:
     ) -> None:
         self.bytes_fetched = 0
         self.retries = 0
+        self.batch_size = 0
+        """That of the largest batch in the latest response that had any."""
         self._replicas = replicas
         self._reset = reset
         self._router = router
@@ -48,32 +41,44 @@ class ResponseHandler:
         self._backoff = router.backoff()
 
     def on_response(
-        self, response: FetchResponse, asked: list[PartitionFetch], lease: Lease
-    ) -> int:
-        """Return how many bytes of records the response holds."""
-        by_name = {entry.state.partition: entry for entry in asked}
-        names = {entry.state.topic_id: entry.state.partition.topic for entry in asked}
-        size = 0
+        self, response: FetchResponse, channel: Channel, fresh: list[PartitionFetch], lease: Lease
+    ) -> bool:
+        """Tell whether the response has brought any partition further.
+
+        `fresh` holds the partitions that are new in the session, or have changed.
+        """
+        answered: set[TopicPartition] = set()
+        size = largest = 0
+        is_overtaken = False
         for topic in response.responses:
-            name = topic.topic or names.get(topic.topic_id, "")
+            name = topic.topic or channel.topic_names.get(topic.topic_id, "")
             for data in topic.partitions:
                 size += len(data.records or b"")
-                entry = by_name.pop(TopicPartition(name, data.partition_index), None)
-                if entry is None or entry.buffer is not entry.state.buffer:
-                    continue  # Sought or revoked since.
-                if data.error_code:
+                partition = TopicPartition(name, data.partition_index)
+                entry = channel.asked.get(partition)
+                if entry is None or partition in answered:
+                    continue
+                answered.add(partition)
+                self._assignment.to_fetch.add(entry.state)
+                if not entry.is_current:
+                    is_overtaken = True
+                elif data.error_code:
                     self._on_error(entry, data, response)
                 else:
-                    self._on_data(entry, data, lease)
-        for entry in by_name.values():  # A session leaves out those with no news.
-            entry.state.retries.note_success()
+                    largest = max(largest, self._on_data(entry, data, lease))
+        for entry in fresh:
+            if entry.state.partition not in answered:  # A session leaves out those with no news.
+                entry.state.retries.note_success()
         self.bytes_fetched += size
-        return size
+        self.batch_size = largest or self.batch_size
+        lease.settle(size)
+        return largest > 0 or is_overtaken
 
     def on_failure(self, entry: PartitionFetch, error: KafkaError) -> None:
         state = entry.state
-        if entry.buffer is not state.buffer:
+        if not entry.is_current:
             return
+        self._assignment.to_fetch.add(state)
         self.retries += 1
         self._replicas.forget(state)
         state.retries.note_failure(self._backoff)
@@ -85,20 +90,24 @@ class ResponseHandler:
         else:
             self._assignment.fail(state, error)
 
-    def _on_data(self, entry: PartitionFetch, data: PartitionData, lease: Lease) -> None:
+    def _on_data(self, entry: PartitionFetch, data: PartitionData, lease: Lease) -> int:
+        """Return the size of the largest batch, or 0 if none was of use."""
         state, buffer = entry.state, entry.buffer
-        state.retries.note_success()
-        buffer.mark_validated(entry.leader_epoch)
+        buffer.mark_validated(entry.position.leader_epoch)
         state.note_ends(data.high_watermark, data.last_stable_offset)
         if data.preferred_read_replica >= 0:
             self._prefer(entry, data.preferred_read_replica)
+        if data.records or data.preferred_read_replica < 0:
+            state.retries.note_success()
         if not data.records:
             buffer.set_starved_since(None)
-            return
-        end, last, damage = 0, None, None
+            return 0
+        end, largest, last, damage = 0, 0, None, None
         try:
             for last in read_batches(data.records):
                 end += last.size
+                if last.size > largest:
+                    largest = last.size
         except CorruptRecordError as error:
             damage = error
         if last is not None and last.last_offset >= buffer.next_offset:
@@ -106,18 +115,26 @@ class ResponseHandler:
             aborted = data.aborted_transactions if is_filtered else None
             buffer.append(CompletedFetch(data.records[:end], aborted, lease), last)
             self._assignment.mark_buffered(state)
-        elif damage is None:
-            self._on_no_progress(state)
+        else:
+            largest = 0
+            if damage is None:
+                self._on_no_progress(state)
         if damage is not None:
             self._assignment.fail(state, corruption(state.partition, buffer.next_offset, damage))
+        return largest
 
     def _prefer(self, entry: PartitionFetch, node_id: int) -> None:
         node = self._router.metadata.snapshot.brokers.get(node_id)
+        self._on_redirect(entry.state)
         if node is None or self._router.pool.error(node):
             # The leader sends no records along with its advice, so asking again at once would spin.
             entry.state.retries.pause(self._backoff.delay(1))
             self._router.metadata.request_update()
-        self._replicas.prefer(entry.state, node_id, entry.leader_epoch)
+        self._replicas.prefer(entry.state, node_id, entry.position.leader_epoch)
+
+    def _on_redirect(self, state: PartitionState) -> None:
+        """Another broker is asked at once, unless brokers keep pointing at each other."""
+        state.retries.note_failure(self._backoff if state.retries.failures > 1 else None)
 
     def _on_no_progress(self, state: PartitionState) -> None:
         """A reply was cut before its first batch ended. Once is no harm; for ever would stall."""
@@ -147,13 +164,14 @@ class ResponseHandler:
             *state.partition, hint.leader_id, hint.leader_epoch, response.node_endpoints
         ):
             self._replicas.forget(state)
+            self._on_redirect(state)
         else:
             self.on_failure(entry, error)
 
     def _on_out_of_range(self, entry: PartitionFetch, error: BrokerError) -> None:
         state = entry.state
         leader = self._router.metadata.snapshot.leader(*state.partition)
-        if entry.is_follower or leader is None or leader.epoch != entry.leader_epoch:
+        if entry.is_follower or leader is None or leader.epoch != entry.position.leader_epoch:
             self._replicas.forget(state)  # Only the present leader can say that an offset is gone.
         elif not entry.buffer.fetches:  # Those are read first; this error will then come again.
             self._reset.on_out_of_range(state, error)

@@ -175,7 +175,7 @@ class Reader:
             and is_wanted(cursor.state)
         ):
             return cursor
-        state = next(filter(is_wanted, self._assignment.buffered), None)
+        state = self._assignment.next_buffered()
         if state is None:
             return None
         self._cursor = Cursor(state, self._unpacking, deserializers)

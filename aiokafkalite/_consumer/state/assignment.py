@@ -1,6 +1,7 @@
 """The partitions that the consumer owns, which of them have records, and the latest hand-over."""
 
-from collections import Counter
+import math
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterable
 from typing import TypeAlias
 
@@ -14,19 +15,39 @@ from ...errors import (
     ProtocolError,
 )
 from ...types import OffsetAndMetadata, TopicPartition
+from .agenda import Agenda
 from .partition import PartitionState, Phase, Record
 
 Bound: TypeAlias = Callable[[PartitionState], float]
 """Gives the offset before which a read stops in a partition."""
 
 
+class Chosen:
+    """The bound of a read from some partitions only."""
+
+    def __init__(self, states: Iterable[PartitionState]) -> None:
+        self.partitions = {state.partition for state in states}
+
+    def __call__(self, state: PartitionState) -> float:
+        return math.inf if state.partition in self.partitions else -math.inf
+
+
 class Assignment:
+    """Whatever changes a partition so that it may be resolved, fetched or read calls `notify`.
+
+    Nothing else makes the resolver, the fetcher or the reader look at it again.
+    """
+
     def __init__(self) -> None:
         self.states: dict[TopicPartition, PartitionState] = {}
         self.manual: dict[TopicPartition, PartitionState] = {}
         """Those that came from `assign`, not from a subscription."""
-        self.buffered: dict[PartitionState, None] = {}
+        self.to_resolve = Agenda(self.states)
+        self.to_fetch = Agenda(self.states)
+        self._buffered: OrderedDict[PartitionState, None] = OrderedDict()
         """Those that may have something to read, in the order in which they will be read."""
+        self._aside: dict[PartitionState, None] = {}
+        """Those that the reader or the fetcher has passed over, because they were not wanted."""
         self.held: dict[PartitionState, None] = {}
         """Those of the last hand-over, whose records the application may still be working on."""
         self.run = handover.Run()
@@ -69,18 +90,18 @@ class Assignment:
         added = [PartitionState(tp, phase) for tp in sorted(partitions)]
         self.states.update((state.partition, state) for state in added)
         self.resized.notify()
-        self.notify()
+        self.notify(added)
         return added
 
-    def remove(self, states: Iterable[PartitionState]) -> None:
+    def remove(self, states: Collection[PartitionState]) -> None:
         for state in states:
             if self.has(state):
                 del self.states[state.partition]
             state.enter(Phase.LEAVING)
             state.discard_buffer()
-            self.buffered.pop(state, None)
+            self._buffered.pop(state, None)
         self.resized.notify()
-        self.notify()
+        self.notify(states)
 
     def assign(self, wanted: Collection[TopicPartition]) -> None:
         """Make `wanted` the manual assignment. Those that were in it keep their positions."""
@@ -92,22 +113,21 @@ class Assignment:
 
     def seek(self, state: PartitionState, offset: int, epoch: int | None = None) -> None:
         state.seek(offset, epoch, None)
-        self.notify()
+        self.notify((state,))
 
     def look_up(self, state: PartitionState, target: int) -> None:
         state.seek(-1, None, target)
-        self.notify()
+        self.notify((state,))
 
     def refetch(self, state: PartitionState) -> None:
         state.discard_buffer()
-        self.notify()
+        self.notify((state,))
 
     # Errors, which wait here for the next read.
 
     def fail(self, state: PartitionState, error: Exception) -> None:
         state.buffer.set_error(error)
-        self.mark_buffered(state)
-        self.changed.notify()
+        self.touch((state,))
 
     def raise_error_of(self, state: PartitionState) -> None:
         """Raise a partition's error, if any. One that no seek can cure is cleared, to try again."""
@@ -116,7 +136,7 @@ class Assignment:
         may_pass = isinstance(error, BrokerError | AuthenticationError | ProtocolError)
         if may_pass and not isinstance(error, OffsetOutOfRangeError):
             state.buffer.set_error(None)
-            self.changed.notify()
+            self.touch((state,))
         raise error.with_traceback(None)
 
     def set_error(self, error: Exception | None, *, lasts: bool = False) -> None:
@@ -136,22 +156,46 @@ class Assignment:
     # Reading.
 
     def mark_buffered(self, state: PartitionState) -> None:
-        self.buffered[state] = None
+        self._buffered[state] = None
         self.readable.notify()
+
+    def next_buffered(self) -> PartitionState | None:
+        """Return the wanted partition whose turn it is to be read."""
+        while self._buffered:
+            state = next(iter(self._buffered))
+            if self.is_wanted(state):
+                return state
+            del self._buffered[state]
+            self.set_aside(state)
+        return None
+
+    def has_wanted_bytes(self) -> bool:
+        return any(state.buffer.size and self.is_wanted(state) for state in self._buffered)
+
+    def set_aside(self, state: PartitionState) -> None:
+        """Have a partition that is not wanted looked at again when the bound changes."""
+        if state.is_readable:
+            self._aside[state] = None
 
     def rotate(self, state: PartitionState) -> None:
         """Let the other partitions be read before `state` is read again."""
-        self.buffered.pop(state, None)
+        self._buffered.pop(state, None)
         if state.buffer.fetches:
-            self.buffered[state] = None
+            self._buffered[state] = None
 
     def is_wanted(self, state: PartitionState) -> bool:
         return state.is_readable and (self.bound is None or state.offset < self.bound(state))
 
     def set_bound(self, bound: Bound | None) -> None:
-        if bound is not self.bound:
-            self.bound = bound
-            self.changed.notify()
+        if bound is self.bound:
+            return
+        self.bound = bound
+        if isinstance(bound, Chosen):
+            self.touch(
+                [s for s in map(self.states.get, bound.partitions) if s and s in self._aside]
+            )
+        else:
+            self.touch(list(self._aside))
 
     def hand_over(self, state: PartitionState, records: list[Record]) -> None:
         self._count(state.partition, len(records))
@@ -202,5 +246,15 @@ class Assignment:
     def notify(self, states: Iterable[PartitionState] | None = None) -> None:
         """Tell the reader and the background tasks that `states`, by default all, have changed."""
         self.interrupt()
+        self.touch(states)
+
+    def touch(self, states: Iterable[PartitionState] | None) -> None:
+        """Like `notify`, for a change that leaves the records in `run` good to hand over."""
+        for state in self.states.values() if states is None else states:
+            self._aside.pop(state, None)
+            self.to_resolve.add(state)
+            self.to_fetch.add(state)
+            if state.buffer.fetches or state.buffer.error is not None:
+                self._buffered[state] = None
         self.changed.notify()
         self.readable.notify()

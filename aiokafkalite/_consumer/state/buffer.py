@@ -1,7 +1,7 @@
 """Fetched bytes that wait to be read, and the one budget that bounds them all."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ..._protocol.messages.fetch import AbortedTransaction
@@ -21,11 +21,15 @@ class Budget:
         self.used = 0
         self.freed = Signal()
 
+    @property
+    def free(self) -> int:
+        return self.limit - self.used
+
     def charge(self, size: int) -> None:
         self.used += size
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Lease:
     """The memory of one fetch response.
 
@@ -52,13 +56,13 @@ class Lease:
         self.holders -= 1
         if not self.holders:
             self.resize(0)
-        self.budget.freed.notify()
+            self.budget.freed.notify()
 
 
 class CompletedFetch:
     """One partition's part of a fetch response."""
 
-    __slots__ = ("_batches", "_head", "aborts", "lease", "size")
+    __slots__ = ("_batches", "_data", "_head", "_read", "aborts", "lease", "size")
 
     def __init__(
         self, data: memoryview, aborted: Iterable[AbortedTransaction] | None, lease: Lease
@@ -66,9 +70,25 @@ class CompletedFetch:
         self.size = len(data)
         self.aborts = AbortFilter(aborted) if aborted else None
         self.lease = lease
+        self._data = data
+        self._read = 0
         self._batches = read_batches(data)
         self._head: Batch | None = None
         lease.share()
+
+    @property
+    def size_alone(self) -> int:
+        """What it would take of the budget after `detach`."""
+        return len(self._data) - self._read + _FETCH_OVERHEAD
+
+    def detach(self) -> None:
+        """Copy what is unread out of the response, and give up the share in that."""
+        shared, self.lease = self.lease, Lease(self.lease.budget)
+        self.lease.resize(self.size_alone)
+        self._data, self._read = memoryview(bytes(self._data[self._read :])), 0
+        self._batches = read_batches(self._data)
+        self._head = next(self._batches, None)
+        shared.release()
 
     def peek(self) -> Batch | None:
         if self._head is None:
@@ -76,6 +96,8 @@ class CompletedFetch:
         return self._head
 
     def skip(self) -> None:
+        assert self._head is not None
+        self._read += self._head.size
         self._head = None
 
 
@@ -98,6 +120,7 @@ class FetchBuffer:
         self.filled_at = 0.0
         self.starved_since: float | None = None
         """Since when every reply has been cut before its first batch ended."""
+        self._when_smaller: Callable[[], None] | None = None
 
     def append(self, fetch: CompletedFetch, last: Batch) -> None:
         self.fetches.append(fetch)
@@ -118,6 +141,12 @@ class FetchBuffer:
         fetch = self.fetches.popleft()
         self.size -= fetch.size
         fetch.lease.release()
+        if (callback := self._when_smaller) is not None:
+            self._when_smaller = None
+            callback()
+
+    def call_when_smaller(self, callback: Callable[[], None]) -> None:
+        self._when_smaller = callback
 
     def clear(self) -> None:
         while self.fetches:

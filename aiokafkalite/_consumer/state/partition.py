@@ -109,6 +109,10 @@ class PartitionState(handover.Place):
             self.is_paused or self.is_delayed or self.is_unsubscribed
         )
 
+    @property
+    def is_in_process(self) -> bool:
+        return self._first_in_process is not None
+
     def enter(self, phase: Phase) -> None:
         self.phase = phase
         self.was_opened |= phase is Phase.OPEN

@@ -13,7 +13,13 @@ A, B, C = (TopicPartition("orders", index) for index in range(3))
 
 
 def at(offsets, topic_id=ID, epoch=0):
-    return {tp: FetchPosition(topic_id, offset, epoch) for tp, offset in offsets.items()}
+    return {tp: FetchPosition(topic_id, offset, epoch, 1000) for tp, offset in offsets.items()}
+
+
+def ask(session, wants, version):
+    for tp in (A, B, C):
+        session.update(tp, wants.get(tp))
+    return session.request(version)
 
 
 def listed(request):
@@ -32,50 +38,50 @@ def forgotten(request):
 @pytest.fixture
 def session():
     """Session 7, which fetches A from 1 and B from 2."""
-    session = FetchSession(1000)
-    first = session.request(at({A: 1, B: 2}), VERSION)
+    session = FetchSession()
+    first = ask(session, at({A: 1, B: 2}), VERSION)
     assert (first.session_id, first.session_epoch, listed(first)) == (0, 0, {A: 1, B: 2})
     session.on_response(7)
     return session
 
 
 def test_a_request_lists_what_moved_or_is_new_and_forgets_what_is_gone(session):
-    request = session.request(at({A: 1, C: 3}), VERSION)
+    request = ask(session, at({A: 1, C: 3}), VERSION)
     assert (request.session_id, request.session_epoch) == (7, 1)
     assert (listed(request), forgotten(request)) == ({C: 3}, {B})
     session.on_response(7)
-    request = session.request(at({A: 5, C: 3}), VERSION)
+    request = ask(session, at({A: 5, C: 3}), VERSION)
     assert (request.session_epoch, listed(request), forgotten(request)) == (2, {A: 5}, set())
 
 
 def test_a_new_leader_epoch_is_listed_although_the_offset_stands(session):
-    request = session.request(at({A: 1}, epoch=4) | at({B: 2}), VERSION)
+    request = ask(session, at({A: 1}, epoch=4) | at({B: 2}), VERSION)
     assert listed(request) == {A: 1}
     assert request.topics[0].partitions[0].current_leader_epoch == 4
 
 
 @pytest.mark.parametrize(("topic_id", "version"), [(OTHER_ID, VERSION), (ID, 12)])
 def test_a_recreated_topic_or_another_version_replaces_the_session(session, topic_id, version):
-    request = session.request(at({A: 1}, topic_id), version)
+    request = ask(session, at({A: 1}, topic_id), version)
     assert (request.session_id, request.session_epoch) == (7, 0)
     assert (listed(request), forgotten(request)) == ({A: 1}, set())
 
 
 def test_after_a_failure_a_full_request_closes_the_old_session(session):
     session.restart()
-    request = session.request(at({A: 1, B: 2}), VERSION)
+    request = ask(session, at({A: 1, B: 2}), VERSION)
     assert (request.session_id, request.session_epoch, listed(request)) == (7, 0, {A: 1, B: 2})
 
 
 def test_without_a_session_from_the_broker_every_request_is_full(session):
     session.on_response(0)
-    request = session.request(at({A: 1, B: 2}), VERSION)
+    request = ask(session, at({A: 1, B: 2}), VERSION)
     assert (request.session_id, request.session_epoch, listed(request)) == (0, 0, {A: 1, B: 2})
     assert session.closing_request() is None
 
 
 def test_old_brokers_are_asked_for_no_session():
-    assert FetchSession(1000).request(at({A: 1}), 11).session_epoch == -1
+    assert ask(FetchSession(), at({A: 1}), 11).session_epoch == -1
 
 
 def test_the_closing_request_names_the_session(session):
@@ -86,7 +92,7 @@ def test_the_closing_request_names_the_session(session):
 def test_the_epoch_wraps_to_one_since_zero_would_open_a_session(session):
     session._epoch = 2**31 - 1
     session.on_response(7)
-    assert session.request(at({A: 1}), VERSION).session_epoch == 1
+    assert ask(session, at({A: 1}), VERSION).session_epoch == 1
 
 
 OFFSETS = st.dictionaries(st.sampled_from([A, B, C]), st.integers(0, 2), min_size=1)
@@ -94,9 +100,9 @@ OFFSETS = st.dictionaries(st.sampled_from([A, B, C]), st.integers(0, 2), min_siz
 
 @given(st.lists(st.tuples(OFFSETS, st.sampled_from(["answered", "lost", "no room"]))))
 def test_the_broker_always_ends_up_fetching_exactly_what_is_wanted(steps):
-    session, cached = FetchSession(1000), {}
+    session, cached = FetchSession(), {}
     for offsets, outcome in steps:
-        request = session.request(at(offsets), VERSION)
+        request = ask(session, at(offsets), VERSION)
         kept = cached.keys() - forgotten(request) if request.session_epoch else ()
         cached = {tp: cached[tp] for tp in kept} | listed(request)
         assert cached == offsets

@@ -1,0 +1,156 @@
+"""No partition waits for another's long poll or bytes, and nothing is fetched twice for that."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from aiokafkalite import TopicPartition
+from aiokafkalite._consumer.fetch import ends
+from tests.consumer.helpers import consumer_for, numbers, offsets, soon, take, write
+from tests.support.waiting import eventually
+
+KIB = 1024
+PATIENT = {"fetch_max_wait_ms": 60_000}
+"""A long poll that outlasts every deadline of these tests."""
+
+
+async def long_poll_waits(proxy):
+    await eventually(lambda: any(not each.reply for each in proxy.requests("Fetch")))
+
+
+async def process_until(consumer, handler, condition, **options):
+    task = asyncio.create_task(consumer.process(handler, **options))
+    try:
+        await eventually(condition)
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+async def test_a_long_poll_holds_up_no_partition_that_is_resumed_sought_or_assigned(broker, proxy):
+    topic = await broker.create_topic(3)
+    empty, full, other = (TopicPartition(topic, index) for index in range(3))
+    await write(broker, topic, 3, [1, 2])
+    async with consumer_for(proxy, **PATIENT) as consumer:
+        consumer.assign([empty, full])
+        consumer.pause(full)
+        await long_poll_waits(proxy)
+        consumer.resume(full)
+        consumer.assign([empty, full, other])
+        records = await take(consumer, 6)
+        assert offsets(records, 1) == offsets(records, 2) == [0, 1, 2]
+        consumer.seek(full, 1)
+        assert offsets(await take(consumer, 2), 1) == [1, 2]
+
+
+async def test_a_late_partition_with_nothing_yet_gets_its_next_record(broker, proxy):
+    topic = await broker.create_topic(2)
+    late = TopicPartition(topic, 1)
+    async with consumer_for(proxy, fetch_max_wait_ms=20_000) as consumer:
+        consumer.assign([TopicPartition(topic, 0)])
+        await long_poll_waits(proxy)
+        consumer.assign([TopicPartition(topic, 0), late])
+        await eventually(lambda: consumer.highwater(late) == 0)
+        await write(broker, topic, 1, [1])
+        assert offsets(await take(consumer, 1), 1) == [0]
+        assert not proxy.requests("Fetch")[0].reply
+
+
+async def test_process_on_a_full_partition_does_not_wait_for_an_empty_one(broker):
+    topic = await broker.create_topic(2)
+    await write(broker, topic, numbers(600, 200), batch_size=2 * KIB)
+    seen = []
+
+    async def handler(record):
+        await asyncio.sleep(0.001)
+        seen.append(record.offset)
+
+    settings = PATIENT | {"max_partition_fetch_bytes": 8 * KIB}
+    async with consumer_for(broker, topic, **settings) as consumer:
+        await process_until(consumer, handler, lambda: len(seen) == 600, max_ahead=10)
+    assert sorted(seen) == list(range(600))
+
+
+async def by_process(consumer, partitions, count):
+    done = Counter()
+
+    async def handler(record):
+        await asyncio.sleep(0.002)
+        done[record.partition] += 1
+
+    total = len(partitions) * count
+    await process_until(consumer, handler, lambda: done.total() == total, max_ahead=5)
+
+
+async def by_choosing(consumer, partitions, count):
+    for offset in range(count):
+        for partition in partitions:
+            assert (await soon(consumer.getone(partition))).offset == offset
+
+
+async def by_pausing(consumer, partitions, count):
+    consumer.pause(*partitions)
+    for first in range(0, count, 10):
+        for partition in partitions:
+            consumer.resume(partition)
+            assert offsets(await take(consumer, 10)) == list(range(first, first + 10))
+            consumer.pause(partition)
+
+
+async def check_each_byte_is_fetched_about_once(kafka, read):
+    topic = await kafka.create_topic(12)
+    await write(kafka, topic, numbers(100, KIB), range(12), batch_size=5 * KIB)
+    partitions = [TopicPartition(topic, index) for index in range(12)]
+    async with consumer_for(kafka, fetch_buffer_bytes=400 * KIB, fetch_max_wait_ms=100) as consumer:
+        consumer.assign(partitions)
+        await read(consumer, partitions, 100)
+        metrics = consumer.metrics()
+    assert metrics.bytes_fetched < 1.25 * 1200 * KIB
+
+
+@pytest.mark.parametrize("read", [by_process, by_choosing, by_pausing])
+async def test_each_byte_is_fetched_about_once(broker, read):
+    await check_each_byte_is_fetched_about_once(broker, read)
+
+
+async def test_each_byte_is_fetched_about_once_from_three_brokers(cluster):
+    await check_each_byte_is_fetched_about_once(cluster, by_process)
+
+
+async def test_stuck_partitions_whose_batches_fill_the_budget_give_way(broker):
+    topic = await broker.create_topic(7)
+    await write(broker, topic, numbers(90, KIB), range(6), batch_size=32 * KIB)
+    begun, done = set(), []
+
+    async def handler(record):
+        begun.add(record.partition)
+        if record.partition < 6:
+            await asyncio.Event().wait()
+        done.append(record.offset)
+
+    async with consumer_for(broker, topic, fetch_buffer_bytes=128 * KIB) as consumer:
+        task = asyncio.create_task(process_until(consumer, handler, lambda: done, max_ahead=2))
+        await eventually(lambda: len(begun) == 6)
+        await write(broker, topic, 1, [6])
+        await task
+
+
+@pytest.mark.parametrize("isolation_level", ["read_committed", "read_uncommitted"])
+async def test_the_lag_of_partitions_that_are_not_fetched_stays_current(
+    broker, proxy, monkeypatch, isolation_level
+):
+    monkeypatch.setattr(ends, "INTERVAL", 0.05)
+    topic = await broker.create_topic(3)
+    paused, backlogged, idle = (TopicPartition(topic, index) for index in range(3))
+    await write(broker, topic, numbers(10, KIB), [1], batch_size=1)
+    settings = {"max_partition_fetch_bytes": KIB, "isolation_level": isolation_level}
+    async with consumer_for(proxy, **settings) as consumer:
+        consumer.assign([paused, backlogged, idle])
+        consumer.pause(paused)
+        await eventually(lambda: consumer.metrics().lag == {paused: 0, backlogged: 10, idle: 0})
+        await write(broker, topic, 5, [0, 1])
+        await eventually(lambda: consumer.metrics().lag == {paused: 5, backlogged: 15, idle: 0})
+        assert consumer.highwater(paused) == 5
+    (asked,) = proxy.requests("ListOffsets")[-1].message.topics
+    assert [entry.partition_index for entry in asked.partitions] == [0, 1]
