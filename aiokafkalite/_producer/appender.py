@@ -15,8 +15,15 @@ from .._records.loops import pack
 from .._runtime.lifecycle import Core, Lifecycle, State
 from .._runtime.waiting import now
 from .._serialization import Headers
-from ..errors import ArgumentError, ArgumentTypeError, RecordTooLargeError
-from .arguments import invalid_partition, listed, plain_headers, plain_int, plain_timestamp
+from ..errors import ArgumentTypeError, RecordTooLargeError
+from .arguments import (
+    invalid_partition,
+    listed,
+    one_for_each,
+    plain_headers,
+    plain_int,
+    plain_timestamp,
+)
 from .buffer.accumulator import RecordAccumulator
 from .buffer.admission import Admission
 from .buffer.delivery import Callback, Delivery
@@ -107,7 +114,15 @@ class RecordAppender:
         return self._accumulator.append(known, partition, size, fields, now())
 
     async def send_many(
-        self, hooks: Hooks, topic: str, values: Any, keys: Any, headers: Headers | None
+        self,
+        hooks: Hooks,
+        topic: str,
+        values: Any,
+        keys: Any,
+        headers: Any,
+        timestamps: Any,
+        partition: int | None,
+        read_headers: Callable[[Any], Headers] = plain_headers,
     ) -> list[Delivery]:
         """Take all the records through each of the same steps before the next."""
         self._check_may_send()
@@ -115,17 +130,27 @@ class RecordAppender:
         scope = transactions.writable() if transactions else None
         topic = check_topic(topic)
         raw_values = values = listed(values, "values")
-        raw_keys = keys = [None] * len(values) if keys is None else listed(keys, "keys")
-        if len(keys) != len(values):
-            raise ArgumentError(f"There are {len(keys)} keys for {len(values)} values")
+        count = len(values)
+        raw_keys = keys = [None] * count if keys is None else one_for_each(keys, "keys", count)
+        if headers is None:
+            headers = repeat(read_headers(None))
+        else:
+            headers = list(map(read_headers, one_for_each(headers, "headers", count)))
+        if timestamps is None:
+            timestamps = repeat(None)
+        else:
+            timestamps = one_for_each(timestamps, "timestamps_ms", count)
+            timestamps = [None if each is None else plain_timestamp(each) for each in timestamps]
+        if partition is not None:
+            partition = plain_int(partition, "partition")
         if not values:
             return []
         if hooks.has_any or not {*map(type, keys), *map(type, values)} <= {bytes, type(None)}:
-            raw_keys = await hooks.keys.all(keys, topic)
-            raw_values = await hooks.values.all(values, topic)
-        self._checked_size(topic, max(map(pack.record_size, raw_values, raw_keys, repeat(headers))))
-        partitions: Iterable[int | None] = repeat(None)
-        if hooks.partitioner is not None:
+            raw_keys = await hooks.keys.all(keys, topic, headers)
+            raw_values = await hooks.values.all(values, topic, headers)
+        self._checked_size(topic, max(map(pack.record_size, raw_values, raw_keys, headers)))
+        partitions: Iterable[int | None] = repeat(partition)  # `send` checks it with the first.
+        if partition is None and hooks.partitioner is not None:
             self._check_may_send()  # Serializing may have outlasted the producer.
             known = self._topics.get(topic) or await self._topics.admit(topic, 0)
             choose = partial(choose_partition, hooks.partitioner, known)
@@ -134,11 +159,12 @@ class RecordAppender:
             transactions.writable(scope)
         try_append = self.try_append
         deliveries: list[Delivery] = []
+        records = zip(raw_values, raw_keys, partitions, timestamps, headers, strict=False)
         try:
-            for value, key, partition in zip(raw_values, raw_keys, partitions, strict=False):
+            for value, key, partition, time, pairs in records:
                 deliveries.append(
-                    try_append(topic, value, key, partition, None, headers, None)
-                    or await self.send(NO_HOOKS, topic, value, key, partition, None, headers, None)
+                    try_append(topic, value, key, partition, time, pairs, None)
+                    or await self.send(NO_HOOKS, topic, value, key, partition, time, pairs, None)
                 )
         except Exception as error:
             error.add_note(f"send_many had queued {len(deliveries)} of {len(raw_values)} records")

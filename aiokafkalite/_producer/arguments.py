@@ -92,9 +92,18 @@ def listed(items: Iterable[Any], what: str) -> list[Any]:
     # Each of these can be iterated, but whoever passes one means a single record.
     if isinstance(items, Data | Mapping) or not isinstance(items, Iterable):
         raise ArgumentTypeError(
-            f"{what} must be a list or another iterable of {what}, not {type(items).__name__}"
+            f"{what} must be a list or another iterable of {what}, one for each record, not "
+            f"{type(items).__name__}"
         )
     return list(items)
+
+
+def one_for_each(items: Iterable[Any], what: str, count: int) -> list[Any]:
+    """List an argument of `send_many` that has an entry for each of `count` values."""
+    entries = listed(items, what)
+    if len(entries) != count:
+        raise ArgumentError(f"There are {len(entries)} {what} for {count} values")
+    return entries
 
 
 def check_group(group: object) -> None:

@@ -1,7 +1,7 @@
 """Calls the user's serializers and partitioner."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterable
 from typing import Any, NoReturn
 
 from .._config.schema import callable_or_method
@@ -10,6 +10,7 @@ from .._runtime.waiting import now
 from .._serialization import Headers, converter
 from ..errors import ConfigError, SchemaRegistryError, SerializationError
 from ..partitioners import DefaultPartitioner, Partitioner
+from ..serializers import Raw
 from .arguments import invalid_partition, plain_bytes, plain_int
 from .buffer.callbacks import SLICE_SECONDS
 from .buffer.queues import Topic
@@ -30,7 +31,7 @@ class FieldSerializer:
 
     def begin(self, item: object, topic: str, headers: Headers) -> Any:
         """Return bytes or None, or else something to pass to `finish`."""
-        if item is None or self._convert is None:
+        if item is None or self._convert is None or type(item) is Raw:
             return item if type(item) is bytes else plain_bytes(item, *self._wording)
         try:
             result = self._convert(item, topic, headers)
@@ -46,11 +47,13 @@ class FieldSerializer:
         except Exception as error:
             self._raise(topic, error)
 
-    async def all(self, items: list[object], topic: str) -> list[bytes | None]:
+    async def all(
+        self, items: list[object], topic: str, headers: Iterable[Headers]
+    ) -> list[bytes | None]:
         results: list[bytes | None] = []
         slice_end = now() + SLICE_SECONDS
-        for item in items:
-            result = self.begin(item, topic, ())
+        for item, its_headers in zip(items, headers, strict=False):
+            result = self.begin(item, topic, its_headers)
             if result is not None and type(result) is not bytes:
                 result = await self.finish(result, topic)
             results.append(result)

@@ -10,6 +10,7 @@ from .._config.producer import ProducerSettings, reconcile
 from .._runtime.lifecycle import STOP_TIMEOUT
 from ..errors import ClientStateError
 from ..metrics import ProducerMetrics
+from ..serializers import Raw
 from ..serializers._interface import AnySerializer
 from ..types import GroupMetadata, RecordMetadata, Timeout
 from .arguments import Data, HeadersLike, ToCommit
@@ -35,8 +36,8 @@ class Producer(BaseClient[ProducerSettings, ProducerCore], Generic[K, V]):
     """Writes records to Kafka, by default exactly once and in order within each partition.
 
     Settings are keyword arguments: Java's names, with underscores. Without a serializer, keys and
-    values are bytes-like, `str` (sent as UTF-8) or None. Use it from one event loop, in any
-    number of tasks.
+    values are bytes-like, `str` (sent as UTF-8) or None. Bytes wrapped in `Raw` pass a serializer.
+    Use it from one event loop, in any number of tasks.
     """
 
     _schema = ProducerSettings
@@ -60,8 +61,8 @@ class Producer(BaseClient[ProducerSettings, ProducerCore], Generic[K, V]):
     async def send(
         self,
         topic: str,
-        value: V | None = None,
-        key: K | None = None,
+        value: V | Raw | None = None,
+        key: K | Raw | None = None,
         partition: int | None = None,
         timestamp_ms: int | None = None,
         headers: HeadersLike | None = None,
@@ -90,8 +91,8 @@ class Producer(BaseClient[ProducerSettings, ProducerCore], Generic[K, V]):
     async def send_and_wait(
         self,
         topic: str,
-        value: V | None = None,
-        key: K | None = None,
+        value: V | Raw | None = None,
+        key: K | Raw | None = None,
         partition: int | None = None,
         timestamp_ms: int | None = None,
         headers: HeadersLike | None = None,
@@ -103,14 +104,26 @@ class Producer(BaseClient[ProducerSettings, ProducerCore], Generic[K, V]):
         return await (await self.send(topic, value, key, partition, timestamp_ms, headers))
 
     async def send_many(
-        self, topic: str, values: Iterable[V | None], keys: Iterable[K | None] | None = None
+        self,
+        topic: str,
+        values: Iterable[V | Raw | None],
+        keys: Iterable[K | Raw | None] | None = None,
+        *,
+        headers: Iterable[HeadersLike | None] | None = None,
+        timestamps_ms: Iterable[int | None] | None = None,
+        partition: int | None = None,
     ) -> Sequence[Delivery]:
         """Queue a record for each value, in order, and return their deliveries.
+
+        `keys`, `headers` and `timestamps_ms` have one entry for each value, which may be None.
+        `partition` is that of all the records.
 
         All are serialized, checked and partitioned before any is queued. If the call then times
         out or is cancelled while waiting for memory, those before that point are still sent.
         """
-        return await self._core().appender.send_many(self._hooks, topic, values, keys, None)
+        return await self._core().appender.send_many(
+            self._hooks, topic, values, keys, headers, timestamps_ms, partition
+        )
 
     async def flush(self) -> None:
         """Send all that is queued now, and wait until it is settled and its callbacks have run.

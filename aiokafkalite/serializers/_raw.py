@@ -1,10 +1,11 @@
 """Bytes that pass a producer's serializers."""
 
-from typing import Self, cast
+from typing import Self, cast, final
 
 from ._interface import BytesLike
 
 
+@final
 class Raw(bytes):
     """A key or value that is serialized already. A producer sends it as it is.
 

@@ -175,6 +175,18 @@ async def test_send_many_poll_and_commit_have_one_span_each(broker, telemetry):
     assert commit.attributes["messaging.operation.type"] == "settle"
 
 
+async def test_send_many_adds_its_context_to_each_records_own_headers(broker, telemetry):
+    topic = await broker.create_topic()
+    async with telemetry.producer() as producer:
+        headers = [{"traceparent": b"stale", "a": b"b"}, None]
+        await producer.send_many(topic, [b"1", b"2"], headers=headers, timestamps_ms=[None, 5])
+    async with telemetry.consumer(topic) as consumer:
+        first, second = await consumer.getone(), await consumer.getone()
+    (context,) = second.headers
+    assert (context[0], second.timestamp) == ("traceparent", 5)
+    assert first.headers == (("a", b"b"), context)
+
+
 async def test_metrics_add_up_over_clients_and_levels_end_at_zero(broker, telemetry):
     topic = await broker.create_topic()
     for _ in range(2):

@@ -17,6 +17,7 @@ from aiokafkalite.serializers import (
     Json,
     MsgPack,
     Protobuf,
+    Raw,
     SchemaRegistry,
     SerializationContext,
     String,
@@ -165,6 +166,8 @@ async def producers() -> None:
     async with Producer(key_serializer=String(), value_serializer=Json(Order)) as producer:
         await producer.send("t", Order(1), key="k")
         await producer.send("t", None)
+        await producer.send("t", Raw(b"{}"), key=Raw(b"k"))
+        await producer.send_many("t", [Raw(b"{}"), Order(1)], headers=[None, {"a": b"b"}])
         await producer.send("t", {"id": 1})  # refused
         await producer.send("t", Order(1), key=1)  # refused
         await producer.send_and_wait("t", b"")  # refused

@@ -12,6 +12,7 @@ from ..._producer.arguments import HeadersLike, plain_headers
 from ..._producer.buffer.delivery import Callback, Delivery
 from ..._producer.producer import K, Producer, V
 from ...errors import DeliveryError
+from ...serializers import Raw
 from ...types import TopicPartition
 from ._meters import PRODUCER_FIGURES, Figure, Place
 from ._telemetry import Telemetry
@@ -51,8 +52,8 @@ class TracedProducer(Producer[K, V]):
     async def send(
         self,
         topic: str,
-        value: V | None = None,
-        key: K | None = None,
+        value: V | Raw | None = None,
+        key: K | Raw | None = None,
         partition: int | None = None,
         timestamp_ms: int | None = None,
         headers: HeadersLike | None = None,
@@ -80,13 +81,21 @@ class TracedProducer(Producer[K, V]):
         return delivery
 
     async def send_many(
-        self, topic: str, values: Iterable[V | None], keys: Iterable[K | None] | None = None
+        self,
+        topic: str,
+        values: Iterable[V | Raw | None],
+        keys: Iterable[K | Raw | None] | None = None,
+        *,
+        headers: Iterable[HeadersLike | None] | None = None,
+        timestamps_ms: Iterable[int | None] | None = None,
+        partition: int | None = None,
     ) -> Sequence[Delivery]:
         """Do as `Producer.send_many` does, in one span that all the records carry."""
         operation = self._telemetry.begin("send", str(topic), {})
         with operation.current(ends=False):
-            appender = self._core().appender
-            deliveries = await appender.send_many(self._hooks, topic, values, keys, _stamped(None))
+            deliveries = await self._core().appender.send_many(
+                self._hooks, topic, values, keys, headers, timestamps_ms, partition, _stamped
+            )
         operation.span.set_attribute("messaging.batch.message_count", len(deliveries))
         left, error = len(deliveries), None
 
@@ -118,9 +127,9 @@ class TracedProducer(Producer[K, V]):
         self._counts[(*place, type(outcome).__name__) if is_failure else place] += 1
 
 
-def _stamped(headers: HeadersLike | None) -> list[tuple[str, bytes | None]]:
+def _stamped(headers: HeadersLike | None) -> tuple[tuple[str, bytes | None], ...]:
     context: dict[str, str] = {}
     propagate.inject(context)
     stale = propagate.get_global_textmap().fields if context else ()
     kept = [header for header in plain_headers(headers) if header[0] not in stale]
-    return kept + [(name, text.encode()) for name, text in context.items()]
+    return (*kept, *[(name, text.encode()) for name, text in context.items()])
