@@ -118,6 +118,7 @@ class Connection(asyncio.BufferedProtocol):
         self._flush_poll: asyncio.TimerHandle | None = None
         self._session: Session | None = None
         self._is_renewing = False
+        self._on_writable: set[Callable[[], None]] = set()
 
     @property
     def in_flight(self) -> int:
@@ -137,6 +138,15 @@ class Connection(asyncio.BufferedProtocol):
     def socket(self) -> asyncio.Transport:
         """The transport beneath any TLS, for setting the connection up."""
         return self._socket
+
+    def is_writable(self, on_change: Callable[[], None]) -> bool:
+        """Tell whether `send` would write at once. If not, `on_change` says when to ask again."""
+        is_held = self._held or self._throttle is not None or self._is_renewing
+        is_stuck = is_held or self._outbox.is_congested or self._socket.is_closing()
+        if not is_stuck and (self._session is None or self._make_way(self._session)):
+            return True
+        self._on_writable.add(on_change)
+        return False
 
     def version(self, api: Api, max_version: int | None = None) -> int:
         return choose_version(api, self.versions, max_version)
@@ -194,6 +204,7 @@ class Connection(asyncio.BufferedProtocol):
         on_close, self.on_close = self.on_close, None
         if on_close is not None:
             on_close()
+        self._tell_writers()
 
     def _write(self, call: _Call, frame: list[Piece]) -> None:
         if self._socket.is_closing():
@@ -323,6 +334,12 @@ class Connection(asyncio.BufferedProtocol):
                 self._write(*self._held.popleft())
             else:
                 return
+        if self._on_writable:
+            self._tell_writers()
+
+    def _tell_writers(self) -> None:
+        while self._on_writable:
+            self._on_writable.pop()()
 
     def _make_way(self, session: Session) -> bool:
         """Tell whether the session lasts for one more request, and else have it renewed.
@@ -364,6 +381,7 @@ class Connection(asyncio.BufferedProtocol):
     def resume_writing(self) -> None:
         self._outbox.resume()
         self._settle_flushed()
+        self._tell_writers()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.lost_to = exc

@@ -9,11 +9,11 @@ from .._config.producer import ProducerSettings
 from .._records import checksum
 from .._runtime.hooks import close_hooks, configure_hooks
 from .._runtime.lifecycle import Core, Lifecycle
-from ..errors import ClientStateError
+from ..errors import BrokerError, ClientStateError
 from .appender import RecordAppender
 from .buffer.accumulator import RecordAccumulator
 from .buffer.admission import Admission
-from .buffer.failures import UnseenFailures
+from .buffer.failures import UnseenFailures, logger
 from .buffer.metadata import ProducerMetadata
 from .hooks import Hooks
 from .send.alarm import Alarm
@@ -45,7 +45,9 @@ class ProducerCore(ClientCore):
         self.accumulator, self._callbacks = accumulator, accumulator.callbacks
         self.admission = admission = Admission(accumulator, settings["max_block_ms"])
         self._topics = ProducerMetadata(accumulator, admission, router.metadata, host, settings)
-        self._sender = Sender(accumulator, alarm, router, lifecycle, settings, state)
+        self._sender = Sender(
+            accumulator, alarm, router, lifecycle, settings, state, self._on_denial
+        )
         self.transactions: TransactionManager | None = None
         """There if the producer has a `transactional_id`."""
         if state is not None:
@@ -65,6 +67,13 @@ class ProducerCore(ClientCore):
             await self.transactions.start()
         self._sender.fetch_producer_id()
         self._lifecycle.host.spawn(self._callbacks.run)
+
+    def _on_denial(self, error: BrokerError | None) -> None:
+        if error is not None and self.admission.denial is None:
+            logger.error("No record can be sent until an ACL allows it. %s", error)
+        self.admission.deny(error)
+        if error is not None:
+            self.accumulator.fail_all(error)
 
     def on_stopping(self) -> None:
         stopped = ClientStateError("This Producer was stopped while send() waited")

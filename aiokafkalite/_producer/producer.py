@@ -138,6 +138,7 @@ class Producer(BaseClient[ProducerSettings, ProducerCore], Generic[K, V]):
         with self._unseen.reporting(core.accumulator.serial):
             await core.accumulator.flush()
         self._lifecycle.raise_failure()
+        core.admission.raise_denial()
         if core.transactions and scope:
             core.transactions.raise_if_failed(scope)
 

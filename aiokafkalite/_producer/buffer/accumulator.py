@@ -1,12 +1,13 @@
 """Holds every record from `send` until it is settled."""
 
 import asyncio
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..._config.producer import ProducerSettings
 from ..._records.loops import pack
+from ..._runtime.waiting import NEVER
 from ..._serialization import Headers
 from ...types import PartitionInfo
 from .callbacks import Callbacks
@@ -14,6 +15,7 @@ from .delivery import Callback, Delivery, Outcome, ProducerBatch
 from .failures import Failure, UnseenFailures
 from .memory import BATCH_OVERHEAD, BufferMemory
 from .queues import OutgoingBatch, PartitionQueue, Topic
+from .ready import LeaderQueues
 
 _DEFAULT_LINGER = 0.005
 # A batch costs as much as some fifty records. Spread over many partitions, a sender at full speed
@@ -24,6 +26,9 @@ _PRESSED_SHARE_OF_DELIVERY_TIMEOUT = 0.1
 # Later in a batch, a record's two deltas and its length can take this much more than at its start.
 _DELTA_BYTES = 14
 _LEAST_CAPACITY = 256
+# A record expires with its batch, so a batch is closed before half of delivery_timeout_ms is gone.
+_OLD_SHARE_OF_DELIVERY_TIMEOUT = 3 / 8
+_SWEEP_SHARE_OF_DELIVERY_TIMEOUT = 1 / 16
 
 
 @dataclass
@@ -60,8 +65,7 @@ class RecordAccumulator:
         self.totals = Totals()
         self.pending: OrderedDict[ProducerBatch, PartitionQueue] = OrderedDict()
         """Every unsettled batch, oldest first."""
-        self.by_leader: dict[int | None, dict[PartitionQueue, None]] = {}
-        """The queues that hold a batch, so that idle partitions cost the sender nothing."""
+        self.by_leader: defaultdict[int | None, LeaderQueues] = defaultdict(LeaderQueues)
         self.serial = 0
         """That of the newest batch."""
         self.size_limit = min(settings["max_request_size"], buffer_memory)
@@ -69,7 +73,9 @@ class RecordAccumulator:
         self._batch_size = min(settings["batch_size"], self.size_limit)
         self._unseen, self._on_due, self._on_failure = unseen, on_due, on_failure
         self._linger = _DEFAULT_LINGER if linger_ms is None else linger_ms / 1000
-        share = settings["delivery_timeout_ms"] / 1000 * _PRESSED_SHARE_OF_DELIVERY_TIMEOUT
+        self._delivery_timeout = settings["delivery_timeout_ms"] / 1000
+        self._next_sweep = 0.0
+        share = self._delivery_timeout * _PRESSED_SHARE_OF_DELIVERY_TIMEOUT
         self._longest_linger = min(_LONGEST_PRESSED_LINGER, share)
         self._is_pressed = False
         self._on_wait = self._hurry if linger_ms is None else None
@@ -82,13 +88,35 @@ class RecordAccumulator:
         """Take in a topic's metadata."""
         if (topic := self.topics.get(name)) is None:
             topic = self.topics[name] = Topic(name)
-        topic.describe(topic_id, partitions, now)
-        for partition, queue in topic.queues.items():
-            if (leader := topic.leader(partition)) != queue.leader:
-                if queue.waiting or queue.outgoing:
-                    self._unlist(queue)
-                    self.by_leader.setdefault(leader, {})[queue] = None
-                queue.follow(leader)
+        for queue in topic.describe(topic_id, partitions, now):
+            self.by_leader[queue.leader].remove(queue)
+            queue.follow(topic.leader(queue.partition.partition))
+            self.offer(queue)
+
+    def offer(self, queue: PartitionQueue) -> None:
+        """List `queue` for the sender. Call it after whatever may have let a batch of it go."""
+        queues, waiting = self.by_leader[queue.leader], queue.waiting
+        if queue.outgoing and queue.first_unsent() is not None:
+            queues.add_due(queue)
+        elif not waiting:
+            queues.remove(queue)
+        elif len(waiting) > 1 or waiting[0].is_urgent or waiting[0].serial <= self._hurried_serial:
+            queues.add_due(queue)
+        else:
+            queues.add_lingering(queue, waiting[0].created_at)
+
+    def close_old(self, now: float) -> float:
+        """Let no old batch take further records, and return when to call this again."""
+        if not self.pending:
+            return NEVER
+        if now >= self._next_sweep:
+            age = self._delivery_timeout * _OLD_SHARE_OF_DELIVERY_TIMEOUT
+            for batch, queue in self.pending.items():
+                if batch.created_at + age > now:
+                    break
+                queue.close(batch)
+            self._next_sweep = now + self._delivery_timeout * _SWEEP_SHARE_OF_DELIVERY_TIMEOUT
+        return self._next_sweep
 
     def append(
         self,
@@ -99,6 +127,8 @@ class RecordAccumulator:
         now: float,
     ) -> Delivery:
         """Queue a checked record of `size` bytes, for which memory has been admitted."""
+        if now >= self._next_sweep:  # The application may have kept the sender from running.
+            self.close_old(now)
         if partition is None:
             partition = topic.default_partition(fields[1], size, max(self._batch_size, 1))
         queue = topic.queue(partition)
@@ -126,11 +156,10 @@ class RecordAccumulator:
         batch = ProducerBatch(queue.partition, self.serial, now, self._on_wait, charge)
         self.memory.take(charge)
         self._grow(batch, pack.HEADER_SIZE + size, _LEAST_CAPACITY + queue.last_size * 3 // 2)
-        if not queue.waiting and not queue.outgoing:
-            self.by_leader.setdefault(queue.leader, {})[queue] = None
         queue.open(batch)
         self.pending[batch] = queue
-        self._on_due(now + self._linger)
+        self.offer(queue)
+        self._on_due(now + self._linger if len(queue.waiting) == 1 else 0.0)
         return batch
 
     def _grow(self, batch: ProducerBatch, needed: int, wished: int) -> None:
@@ -143,34 +172,30 @@ class RecordAccumulator:
 
     def _hurry(self, batch: ProducerBatch) -> None:
         batch.hurry()
+        self.offer(self.pending[batch])
         self._on_due(0.0)
 
     def hurry_all(self) -> None:
         """End the lingering of every batch that exists now."""
         if self._hurried_serial != self.serial:
             self._hurried_serial = self.serial
+            for queues in self.by_leader.values():
+                queues.end_lingering()
             self._on_due(0.0)
 
-    def due(self, batch: ProducerBatch) -> float:
-        """Return when `batch` has lingered enough."""
-        if batch.is_urgent or batch.serial <= self._hurried_serial:
-            return 0.0
-        if self._is_pressed:
-            stretched = min(len(self.pending) * _PRESSED_LINGER_PER_BATCH, self._longest_linger)
-            if stretched > self._linger:
-                return batch.created_at + stretched
-        return batch.created_at + self._linger
+    @property
+    def linger(self) -> float:
+        """The seconds for which a batch waits for more records, as things stand."""
+        if not self._is_pressed:
+            return self._linger
+        stretched = min(len(self.pending) * _PRESSED_LINGER_PER_BATCH, self._longest_linger)
+        return max(stretched, self._linger)
 
     def press(self, is_pressed: bool) -> None:
         """Note whether records come faster than one iteration of the event loop can take them."""
         if self._is_pressed and not is_pressed:
             self._on_due(0.0)
         self._is_pressed = is_pressed and self._linger > 0
-
-    def move_to_back(self, queue: PartitionQueue) -> None:
-        """Have its leader's other queues served first, so that a full request starves none."""
-        queues = self.by_leader[queue.leader]
-        queues[queue] = queues.pop(queue)
 
     def retry(self, batch: OutgoingBatch, at: float = 0.0, *, is_failure: bool = False) -> None:
         self.totals.retries += 1
@@ -215,8 +240,7 @@ class RecordAccumulator:
     def _settle(self, queue: PartitionQueue, batch: OutgoingBatch, outcome: Outcome) -> None:
         for completed in queue.settle(batch, outcome):
             self._finish(completed)
-        if not queue.outgoing and not queue.waiting:
-            self._unlist(queue)
+        self.offer(queue)
 
     def _finish(self, batch: ProducerBatch) -> None:
         del self.pending[batch]
@@ -239,12 +263,6 @@ class RecordAccumulator:
         watched = {index for waiter, index in batch.waiters.items() if not waiter.done()}
         watched.update(delivery._index for delivery in batch.callbacks[::2])
         self._unseen.record(failure, batch.serial, sum(i in failure.indexes for i in watched))
-
-    def _unlist(self, queue: PartitionQueue) -> None:
-        queues = self.by_leader[queue.leader]
-        del queues[queue]
-        if not queues:
-            del self.by_leader[queue.leader]
 
     def _is_flushed(self, serial: int) -> bool:
         return not self.pending or next(iter(self.pending)).serial > serial

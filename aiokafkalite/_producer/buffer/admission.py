@@ -49,6 +49,8 @@ class Admission:
         self._share = 0
         """The time slice of each sender that was last let in; none if others were left waiting."""
         self._is_closed = False
+        self.denial: BaseException | None = None
+        """Why no record may be queued for the time being."""
         self.spares_callbacks = False
         """It is closed, but callbacks may still send while `stop()` flushes."""
         self.waiting = 0
@@ -57,7 +59,7 @@ class Admission:
     def admits(self, need: int) -> bool:
         """Say whether a record for a known topic may be queued without waiting."""
         if not self._packer.has_slice():
-            if self._line or self._is_closed:
+            if self._line or self._is_closed or self.denial:
                 return False
             # Only a task that has had a whole slice is holding the loop up. A crowd of tasks that
             # send a record each would take longer if they were sent through the line.
@@ -74,6 +76,7 @@ class Admission:
 
         `explain` gives the error for a topic that is not released in time.
         """
+        self.raise_denial()
         loop = asyncio.get_running_loop()
         deadline = loop.time() + self._max_block_ms / 1000
         waiter = _Waiter(need, deadline, self._accumulator.callbacks.is_caller)
@@ -95,6 +98,7 @@ class Admission:
                 self._memory.release(need)
             elif self._line:
                 self._end_round_soon()
+        self.raise_denial()
         if self._share and not self._is_closed:
             self._begin_slice(self._share)
 
@@ -109,9 +113,22 @@ class Admission:
             else:
                 _refuse(waiter, error)
 
+    def deny(self, error: BaseException | None) -> None:
+        """Fail every waiter with `error`, and every newcomer until this is called with None."""
+        self.denial = error
+        if error is not None:
+            self._refuse_all(error, spare_callbacks=False)
+
+    def raise_denial(self) -> None:
+        if self.denial is not None:
+            raise copy.copy(self.denial)
+
     def close(self, error: BaseException, *, spare_callbacks: bool = False) -> None:
         """Fail every waiter. The packer gets no further time slice, so each `send` is checked."""
         self._is_closed, self.spares_callbacks = True, spare_callbacks
+        self._refuse_all(error, spare_callbacks=spare_callbacks)
+
+    def _refuse_all(self, error: BaseException, *, spare_callbacks: bool) -> None:
         self._packer.end_slice()
         for waiter in chain(self._line, *self._parked.values()):
             if not (spare_callbacks and waiter.is_callback):

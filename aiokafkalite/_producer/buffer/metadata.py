@@ -106,4 +106,4 @@ class ProducerMetadata:
             if topic.used_at + self._max_idle <= now():
                 del self._described[name]
                 self._interest.topics.discard(name)
-                topic.forget_partitions()
+                self._accumulator.describe(name, topic.topic_id, (), now())

@@ -1,9 +1,11 @@
 """What a partition has yet to settle, in order. No I/O and no clock."""
 
+import operator
 import random
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, compress, count
 
 from ..._records import writer
 from ..._records.batch import HEADER
@@ -192,11 +194,11 @@ class PartitionQueue:
         """Replace `batch` by its halves, which keep its sequence numbers."""
         pieces = []
         start, stamp = batch.start, batch.stamp
-        for data, count in writer.halves(batch.data):
-            piece = OutgoingBatch(batch.source, data, start, count, stamp, batch.failures)
+        for data, records in writer.halves(batch.data):
+            piece = OutgoingBatch(batch.source, data, start, records, stamp, batch.failures)
             piece.maybe_written, piece.is_alone = batch.maybe_written, True
             pieces.append(piece)
-            start, stamp = start + count, stamp and stamp.after(count)
+            start, stamp = start + records, stamp and stamp.after(records)
         position = self.outgoing.index(batch)
         self.outgoing[position : position + 1] = pieces
         return pieces
@@ -230,7 +232,13 @@ class Topic(pack.Route):
             queue = self.queues[partition] = PartitionQueue(self, partition)
         return queue
 
-    def describe(self, topic_id: bytes, partitions: Sequence[PartitionInfo], now: float) -> None:
+    def describe(
+        self, topic_id: bytes, partitions: Sequence[PartitionInfo], now: float
+    ) -> list[PartitionQueue]:
+        """Take in new metadata, and return the queues that have yet to follow their leaders."""
+        # A leader hint leaves the other partitions the same objects, which are passed over in C.
+        changed = compress(count(), map(operator.is_not, self.partitions, partitions))
+        added_or_gone = range(*sorted((len(self.partitions), len(partitions))))
         if not self.partitions:
             self.used_at = now
         if self.topic_id != topic_id:  # Created again, so its leaders know none of our numbers.
@@ -242,9 +250,8 @@ class Topic(pack.Route):
         self.open.extend([None] * (len(partitions) - len(self.open)))
         if self.sticky >= 0 and self.leader(self.sticky) is None:
             self.sticky_bytes = 0
-
-    def forget_partitions(self) -> None:
-        self.describe(self.topic_id, (), self.used_at)
+        queues = filter(None, map(self.queues.get, chain(changed, added_or_gone)))
+        return [each for each in queues if each.leader != self.leader(each.partition.partition)]
 
     def open_batch(self, batch: ProducerBatch) -> None:
         self.open[batch.partition.partition], self.used_at = batch, batch.created_at

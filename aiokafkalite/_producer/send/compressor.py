@@ -9,7 +9,7 @@ from ..._config.producer import ProducerSettings
 from ..._records import writer
 from ..._records.compression import Codec
 from ..._runtime.waiting import NEVER
-from ..buffer.queues import OutgoingBatch
+from ..buffer.queues import OutgoingBatch, PartitionQueue
 
 # Below this, handing over to a thread costs more than the faster codecs do.
 _INLINE_BYTES = 32 * 1024
@@ -22,7 +22,7 @@ class Compressor:
     def __init__(
         self,
         settings: ProducerSettings,
-        on_done: Callable[[], None],
+        on_done: Callable[[PartitionQueue], None],
         on_error: Callable[[Exception], None],
     ) -> None:
         self._codec = Codec[(settings["compression_type"] or "none").upper()]
@@ -36,7 +36,7 @@ class Compressor:
     def begin_round(self) -> None:
         self._allowance = _INLINE_BYTES_PER_ROUND
 
-    def compress(self, batch: OutgoingBatch) -> None:
+    def compress(self, queue: PartitionQueue, batch: OutgoingBatch) -> None:
         """Compress `batch`, or else make it unready until that is done."""
         if not self._codec:
             return
@@ -49,7 +49,7 @@ class Compressor:
         loop = asyncio.get_running_loop()
         job = loop.run_in_executor(self._thread, self._compressed, batch.data)
         self._jobs.add(job)
-        job.add_done_callback(partial(self._finish, batch))
+        job.add_done_callback(partial(self._finish, queue, batch))
 
     def close(self) -> None:
         for job in self._jobs:
@@ -61,7 +61,9 @@ class Compressor:
         # Data that will not shrink grows a little, which must not take it past the limit.
         return result if len(result) <= self._max_request_size else data
 
-    def _finish(self, batch: OutgoingBatch, job: asyncio.Future[bytearray]) -> None:
+    def _finish(
+        self, queue: PartitionQueue, batch: OutgoingBatch, job: asyncio.Future[bytearray]
+    ) -> None:
         self._jobs.discard(job)
         if job.cancelled():
             return
@@ -70,4 +72,4 @@ class Compressor:
         except Exception as error:
             self._on_error(error)
         else:
-            self._on_done()
+            self._on_done(queue)

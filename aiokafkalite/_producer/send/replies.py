@@ -45,6 +45,7 @@ class ReplyHandler:
                 else:
                     queue.abandon(batch)
                     self._retry(queue, batch, error)
+                self._accumulator.offer(queue)
 
     def answered(
         self, batches: RequestBatches, names: dict[bytes, str], response: ProduceResponse
@@ -67,6 +68,7 @@ class ReplyHandler:
             queue.end_attempt(batch)
             if answer.error_code:
                 fatal = self._refused(queue, batch, answer, response.node_endpoints) or fatal
+                self._accumulator.offer(queue)
             else:
                 batch.answered()
                 queue.sequence.acknowledge(time)
@@ -162,7 +164,7 @@ class ReplyHandler:
             queue.partition,
         )
         for piece in self._accumulator.split(queue, batch):
-            self._compressor.compress(piece)
+            self._compressor.compress(queue, piece)
 
 
 def _detail(answer: PartitionProduceResponse) -> str | None:

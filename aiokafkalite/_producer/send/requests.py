@@ -2,6 +2,7 @@
 
 import contextlib
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeAlias
@@ -32,9 +33,14 @@ class _Broker:
 class InFlightRequests:
     """A frozen or cut-off leader never says that it was replaced, so the others are asked."""
 
-    def __init__(self, router: Router, host: Host) -> None:
-        self._router, self._host = router, host
+    def __init__(
+        self, router: Router, host: Host, on_recall: Callable[[PartitionQueue], None] | None
+    ) -> None:
+        """Pass `on_recall` only if batches are numbered: a new leader can tell if it has those."""
+        self._router, self._host, self._on_recall = router, host, on_recall
         self._brokers: defaultdict[int, _Broker] = defaultdict(_Broker)
+        self.next_look = NEVER
+        """When `watch` is due."""
 
     def count(self, node_id: int) -> int:
         return len(self._brokers[node_id].requests)
@@ -43,6 +49,8 @@ class InFlightRequests:
         broker = self._brokers[node_id]
         if not broker.requests:
             broker.heard_at = time
+            if self.next_look == NEVER:
+                self.next_look = time + _SUSPECT_AFTER / 2
         broker.requests[id(batches)] = batches
 
     def remove(self, node_id: int, batches: RequestBatches) -> None:
@@ -50,25 +58,22 @@ class InFlightRequests:
         broker.heard_at = now()
         del broker.requests[id(batches)]
 
-    def watch(self, time: float, *, may_recall: bool) -> None:
-        """Deal with silent brokers.
+    def look_soon(self) -> None:
+        self.next_look = 0.0
 
-        Only numbered batches may be recalled: a new leader can tell whether it has them already.
-        """
+    def watch(self, time: float) -> None:
+        """Deal with silent brokers."""
+        is_waiting = any(broker.requests for broker in self._brokers.values())
+        self.next_look = time + _SUSPECT_AFTER / 2 if is_waiting else NEVER
         for node_id, broker in self._brokers.items():
             if not broker.requests or time < broker.heard_at + _SUSPECT_AFTER:
                 continue
-            if may_recall:
+            if self._on_recall is not None:
                 for batches in broker.requests.values():
-                    _recall_moved(node_id, batches)
+                    _recall_moved(node_id, batches, self._on_recall)
             if not broker.is_inquiring and time >= broker.inquired_at + _SUSPECT_AFTER:
                 broker.is_inquiring = True
                 self._host.spawn(partial(self._inquire, node_id))
-
-    def next_look(self, time: float) -> float:
-        """Return when `watch` is due."""
-        is_waiting = any(broker.requests for broker in self._brokers.values())
-        return time + _SUSPECT_AFTER / 2 if is_waiting else NEVER
 
     async def _inquire(self, silent_id: int) -> None:
         """Not a refresh of the cache, which might put its question to the silent broker."""
@@ -88,7 +93,9 @@ class InFlightRequests:
         broker.is_inquiring, broker.inquired_at = False, now()
 
 
-def _recall_moved(node_id: int, batches: RequestBatches) -> None:
+def _recall_moved(
+    node_id: int, batches: RequestBatches, on_recall: Callable[[PartitionQueue], None]
+) -> None:
     """Take out of a request, whose reply then means nothing to them, those led elsewhere now."""
     kept: RequestBatches = []
     for queue, batch in batches:
@@ -96,4 +103,5 @@ def _recall_moved(node_id: int, batches: RequestBatches) -> None:
             kept.append((queue, batch))
         else:
             queue.abandon(batch)
+            on_recall(queue)
     batches[:] = kept

@@ -5,6 +5,8 @@ in the loop's next iteration, together with all that other tasks have queued by 
 """
 
 import asyncio
+import heapq
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
@@ -16,10 +18,11 @@ from ..._protocol.messages import produce
 from ..._protocol.primitives import NO_UUID
 from ..._runtime.lifecycle import Core, Lifecycle
 from ..._runtime.waiting import NEVER, Signal, now
-from ...errors import BrokerError, KafkaTimeoutError, LeaderNotAvailableError
+from ...errors import BrokerError, KafkaError, KafkaTimeoutError, LeaderNotAvailableError
 from ...types import TopicPartition
 from ..buffer.accumulator import RecordAccumulator
-from ..buffer.queues import PartitionQueue
+from ..buffer.queues import OutgoingBatch, PartitionQueue
+from ..buffer.ready import LeaderQueues
 from .alarm import Alarm
 from .compressor import Compressor
 from .replies import ReplyHandler
@@ -50,6 +53,7 @@ class Sender:
         lifecycle: Lifecycle[Core],
         settings: ProducerSettings,
         transactions: Transactions | None,
+        on_denial: Callable[[BrokerError | None], None],
     ) -> None:
         self._sequences = transactions.sequences if transactions else Sequences()
         self._is_idempotent = settings["enable_idempotence"] or transactions is not None
@@ -63,14 +67,26 @@ class Sender:
         self._request_timeout_ms = settings["request_timeout_ms"]
         self._delivery_timeout = settings["delivery_timeout_ms"] / 1000
         self._is_closed = False
-        self._in_flight = InFlightRequests(router, lifecycle.host)
-        self._compressor = Compressor(settings, self._wake, lifecycle.fail)
+        self._throttling: set[int] = set()
+        self._backing_off: list[tuple[float, int, PartitionQueue]] = []
+        """A heap of the queues whose next batch is a retry, by its time."""
+        self._unnumbered: dict[PartitionQueue, None] = {}
+        """The queues that wait for a producer id, or to be added to the transaction."""
+        on_recall = accumulator.offer if self._is_idempotent else None
+        self._in_flight = InFlightRequests(router, lifecycle.host, on_recall)
+        self._compressor = Compressor(settings, self._on_compressed, lifecycle.fail)
         self._replies = ReplyHandler(accumulator, router, settings, self._compressor)
-        self._producer_id = ProducerIdFetcher(self._sequences, router, lifecycle.host, self._wake)
-        signals = [router.pool.changed, router.metadata.changed]
-        signals += [transactions.changed] if transactions else []
-        self._stop_listening = [each.listen(self._wake) for each in signals]
-        self._stop_listening.append(alarm.rang.listen(self._round))
+        self._producer_id = ProducerIdFetcher(
+            self._sequences, router, lifecycle.host, self._offer_unnumbered, on_denial
+        )
+        self._stop_listening = [
+            router.pool.changed.listen(self._wake),
+            router.metadata.changed.listen(self._on_metadata),
+            alarm.rang.listen(self._round),
+        ]
+        if transactions:
+            self._stop_listening.append(transactions.changed.listen(self._on_transaction))
+        self._has_news_of_transaction = False
 
     def fetch_producer_id(self) -> None:
         """Ask for an id if one is needed, unless it comes from the transaction's coordinator."""
@@ -88,15 +104,42 @@ class Sender:
         if self._accumulator.pending:
             self._alarm.ring_soon()
 
+    def _on_metadata(self) -> None:
+        self._in_flight.look_soon()
+        self._wake()
+
+    def _on_compressed(self, queue: PartitionQueue) -> None:
+        self._accumulator.offer(queue)
+        self._wake()
+
+    def _on_transaction(self) -> None:
+        self._has_news_of_transaction = True  # Many changes in a row cost one look.
+        self._wake()
+
+    def _offer_unnumbered(self) -> None:
+        queues, self._unnumbered = self._unnumbered, {}
+        for queue in queues:
+            self._accumulator.offer(queue)
+        self._wake()
+
     def _round(self) -> None:
         try:
-            time = now()
-            due = self._expire(time)
-            self._in_flight.watch(time, may_recall=self._is_idempotent)
+            time, backing_off = now(), self._backing_off
+            due = min(self._expire(time), self._accumulator.close_old(time))
+            if time >= self._in_flight.next_look:
+                self._in_flight.watch(time)
+            if self._has_news_of_transaction and self._unnumbered:
+                self._has_news_of_transaction = False
+                self._offer_unnumbered()
+            while backing_off and backing_off[0][0] <= time:
+                self._accumulator.offer(heapq.heappop(backing_off)[2])
             self._compressor.begin_round()
             for leader, queues in self._accumulator.by_leader.items():
-                due = min(due, self._serve(leader, queues, time))
-            self._alarm.ring_at(min(due, self._in_flight.next_look(time)))
+                if queues.due or queues.lingering:
+                    due = min(due, self._serve(leader, queues, time))
+            if backing_off:
+                due = min(due, backing_off[0][0])
+            self._alarm.ring_at(min(due, self._in_flight.next_look))
         except Exception as error:
             self._on_error(error)
 
@@ -128,46 +171,95 @@ class Sender:
                 or metadata.topic_error(queue.topic.name)
                 or BrokerError.from_code(LeaderNotAvailableError.code, str(queue.partition))
             )
-        return self._router.pool.error(node) or self._producer_id.last_error or queue.last_error
+        if (error := self._router.pool.error(node) or self._producer_id.last_error) is not None:
+            return error
+        if queue.leader in self._throttling:
+            return KafkaError(f"Broker {queue.leader} is throttling this client; check its quota.")
+        return queue.last_error
 
-    def _serve(self, leader: int | None, queues: dict[PartitionQueue, None], time: float) -> float:
+    def _serve(self, leader: int | None, queues: LeaderQueues, time: float) -> float:
         """Send one broker all that is due. Return when more will be, unless an event tells."""
         node = None if leader is None else self._router.metadata.snapshot.brokers.get(leader)
         if node is None:
             self._router.metadata.request_update()
             return NEVER
         connection = self._router.pool.get(node, PRODUCE)
+        self._throttling.discard(node.id)
         if connection is None:
             return NEVER
         while self._in_flight.count(node.id) < self._max_in_flight:
-            due, candidates = NEVER, []
-            for queue in queues:
-                when = self._due(queue, connection, time)
-                if when < NEVER:
-                    candidates.append(queue)
-                    due = when if when < due else due
-            if due > time:
+            due = NEVER
+            if queues.lingering:
+                due = queues.lingering_since + self._accumulator.linger
+                if due <= time:
+                    queues.end_lingering()
+            if not queues.due:
                 return due
-            if batches := self._collect(candidates, time):
+            # A request that the connection held back could be written after its batches had been
+            # reported as failed. So they stay in their queues until it would be written at once.
+            if not connection.is_writable(self._wake):
+                if connection.throttled:
+                    self._throttling.add(node.id)
+                break
+            if batches := self._collect(queues, connection, time):
                 self._send(node.id, connection, batches, time)
         return NEVER
 
-    def _due(self, queue: PartitionQueue, connection: Connection, time: float) -> float:
-        """Return when the queue's next batch may go, if no reply has to come first."""
-        batch = queue.first_unsent() if queue.outgoing else None
+    def _collect(self, queues: LeaderQueues, connection: Connection, time: float) -> RequestBatches:
+        """Fill a request. As in Java, batches that could linger on ride along with a due one."""
+        batches: RequestBatches = []
+        seen: list[PartitionQueue] = []
+        room = self._max_request_size
+        for group in queues.due, queues.lingering:
+            for queue in group:
+                batch = queue.first_unsent() if queue.outgoing else None
+                if self._may_send(queue, batch, connection, time):
+                    size = queue.waiting[0].size if batch is None else len(batch.data)
+                    if batches and size > room:
+                        break
+                    if batch is None:
+                        batch = queue.take()
+                        self._compressor.compress(queue, batch)
+                    if batch.ready_at <= time:
+                        if batches and len(batch.data) > room:  # Compression has enlarged it.
+                            queues.add_due(queue)
+                            break
+                        room -= len(batch.data)
+                        batches.append((queue, batch))
+                    elif batch.ready_at < NEVER:
+                        heapq.heappush(self._backing_off, (batch.ready_at, id(queue), queue))
+                seen.append(queue)
+            if not batches:
+                break
+        for queue in seen:
+            queues.remove(queue)
+        return batches
+
+    def _may_send(
+        self,
+        queue: PartitionQueue,
+        batch: OutgoingBatch | None,
+        connection: Connection,
+        time: float,
+    ) -> bool:
+        """Say whether `batch`, or else the first waiting one, may go.
+
+        If not, a reply for this queue will have it offered again, or `_offer_unnumbered` will.
+        """
         if batch is None and (not queue.waiting or len(queue.outgoing) >= self._max_in_flight):
-            return NEVER
+            return False
         if queue.in_flight and (
             queue.connection is not connection
             or (batch is not None and batch.is_alone)
             or (self._is_idempotent and not queue.sequence.may_pipeline(time))
         ):
-            return NEVER
-        if self._transactions and not self._transactions.admits(queue.partition, time):
-            return NEVER
-        if (batch is None or batch.stamp is None) and not self._can_number(queue):
-            return NEVER
-        return self._accumulator.due(queue.waiting[0]) if batch is None else batch.ready_at
+            return False
+        if (self._transactions and not self._transactions.admits(queue.partition, time)) or (
+            (batch is None or batch.stamp is None) and not self._can_number(queue)
+        ):
+            self._unnumbered[queue] = None
+            return False
+        return True
 
     def _can_number(self, queue: PartitionQueue) -> bool:
         is_idle = not queue.in_flight
@@ -175,24 +267,6 @@ class Sender:
             return True
         self.fetch_producer_id()
         return False
-
-    def _collect(self, candidates: list[PartitionQueue], time: float) -> RequestBatches:
-        """Fill a request. As in Java, batches that could linger on ride along with a due one."""
-        batches: RequestBatches = []
-        room = self._max_request_size
-        for queue in candidates:
-            batch = queue.first_unsent() if queue.outgoing else None
-            size = queue.waiting[0].size if batch is None else len(batch.data)
-            if batches and size > room:
-                continue
-            if batch is None:
-                batch = queue.take()
-                self._compressor.compress(batch)
-            size = len(batch.data)
-            if batch.ready_at <= time and (size <= room or not batches):
-                room -= size
-                batches.append((queue, batch))
-        return batches
 
     def _send(
         self, node_id: int, connection: Connection, batches: RequestBatches, time: float
@@ -225,7 +299,7 @@ class Sender:
         self._in_flight.add(node_id, batches, time)
         for queue, batch in batches:
             queue.begin_attempt(batch, connection, node_id)
-            self._accumulator.move_to_back(queue)
+            self._accumulator.offer(queue)
         # From version 13 a reply names topics by the ids of the request, which may since be stale.
         names = {topic.topic_id: name for name, topic in topics.items()}
         reply.add_done_callback(

@@ -1,12 +1,13 @@
 """The producer id and epoch under which batches are numbered, and how they change (KIP-360)."""
 
+import asyncio
 from collections.abc import Callable
 
 from ..._cluster.routing import Router
 from ..._protocol.messages.init_producer_id import InitProducerIdRequest
 from ..._runtime.host import Host
 from ..._runtime.waiting import NEVER
-from ...errors import BrokerError, KafkaError
+from ...errors import BrokerError, ClusterAuthorizationFailedError, KafkaError
 from ..buffer.numbering import PartitionSequence, ProducerIdAndEpoch
 
 _LAST_EPOCH = 2**15 - 1
@@ -48,13 +49,21 @@ class Sequences:
 
 
 class ProducerIdFetcher:
-    """Tries for as long as it takes: the records that wait have deadlines of their own."""
+    """Tries for as long as it takes: the records that wait have deadlines of their own.
+
+    `on_denial` gets each refusal for want of an ACL, and None when one has been granted.
+    """
 
     def __init__(
-        self, sequences: Sequences, router: Router, host: Host, on_ready: Callable[[], None]
+        self,
+        sequences: Sequences,
+        router: Router,
+        host: Host,
+        on_ready: Callable[[], None],
+        on_denial: Callable[[BrokerError | None], None],
     ) -> None:
         self.last_error: KafkaError | None = None
-        self._sequences, self._on_ready = sequences, on_ready
+        self._sequences, self._on_ready, self._on_denial = sequences, on_ready, on_denial
         self._router, self._host = router, host
         self._is_fetching = False
 
@@ -64,8 +73,15 @@ class ProducerIdFetcher:
             self._host.spawn(self._fetch)
 
     async def _fetch(self) -> None:
-        identity = await self._router.retry("getting a producer id", NEVER, self._attempt)
-        self._sequences.adopt(identity)
+        backoff = self._router.backoff()
+        while self._sequences.identity is None:
+            try:
+                doing = "getting a producer id"
+                self._sequences.adopt(await self._router.retry(doing, NEVER, self._attempt))
+            except ClusterAuthorizationFailedError as error:
+                self._on_denial(error)
+                await asyncio.sleep(backoff.next())
+        self._on_denial(None)
         self._is_fetching, self.last_error = False, None
         self._on_ready()
 

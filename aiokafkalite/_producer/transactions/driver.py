@@ -26,7 +26,7 @@ from ..buffer.accumulator import RecordAccumulator
 from ..buffer.failures import logger
 from ..buffer.numbering import ProducerIdAndEpoch
 from ..send.error_codes import backoff_after
-from .state import FATAL, Offsets, Phase, Step, Transaction, TransactionState
+from .state import ABOUT_THE_PRODUCER, Offsets, Phase, Step, Transaction, TransactionState
 
 R = TypeVar("R")
 
@@ -261,7 +261,7 @@ class TransactionDriver:
                 raise ProtocolError(f"The coordinator's reply says nothing of {partition}")
             if code in (ErrorCode.TOPIC_AUTHORIZATION_FAILED, ErrorCode.UNKNOWN_TOPIC_OR_PARTITION):
                 errors.append(BrokerError.from_code(code, str(partition)))
-            elif code in FATAL:
+            elif code in ABOUT_THE_PRODUCER:
                 errors.append(self._coordinator.error(code))
             elif code:
                 errors.append(asked.error(code))

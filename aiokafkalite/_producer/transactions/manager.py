@@ -187,8 +187,12 @@ class TransactionManager:
         try:
             async with asyncio.timeout(self._timeout), contextlib.AsyncExitStack() as undo:
                 await undo.enter_async_context(self._lock)
-                await self._until(lambda: state.phase in (Phase.READY, Phase.CLOSED), NEVER)
+                await self._until(
+                    lambda: state.phase in (Phase.READY, Phase.CLOSED) or state.denial
+                )
                 self._lifecycle.running()
+                if state.denial is not None:
+                    raise state.denial.with_traceback(None)
                 await self._callbacks.catch_up()
                 self._lifecycle.running()
                 scope = self._last = Scope(state.begin(), is_block, asyncio.current_task())

@@ -77,7 +77,10 @@ _NOT_APPLIED = frozenset(
         ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
     }
 )
-FATAL = frozenset({ErrorCode.PRODUCER_FENCED, ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED})
+_DENIED = frozenset(
+    {ErrorCode.CLUSTER_AUTHORIZATION_FAILED, ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED}
+)
+ABOUT_THE_PRODUCER = _DENIED | {ErrorCode.PRODUCER_FENCED}
 # The coordinator has no open transaction of ours, or has forgotten the transactional id.
 _NOTHING_TO_ABORT = frozenset({ErrorCode.INVALID_TXN_STATE, ErrorCode.INVALID_PRODUCER_ID_MAPPING})
 
@@ -118,6 +121,8 @@ class TransactionState:
         self.current = Transaction(is_settled=True)
         self.last_error: Exception | None = None
         """What the last step ran into."""
+        self.denial: Exception | None = None
+        """The refusal, for want of an ACL, that keeps the next transaction from beginning."""
         self._needs_epoch = False
         self.changed = Signal()
         """The state has changed, or a Produce request has ended."""
@@ -262,7 +267,7 @@ class TransactionState:
         self._enter(Phase.INITIALIZING if self._needs_epoch else Phase.READY)
 
     def succeeded(self) -> None:
-        self.last_error = None
+        self.last_error = self.denial = None
 
     def failed(
         self, step: Step, error: Exception, *, is_retriable: bool, was_sent: bool
@@ -278,6 +283,9 @@ class TransactionState:
                 for partition, (offset, *_) in offsets.items():
                     self.current.stray_offsets[group.group_id, partition] = offset
         if is_retriable:
+            return None
+        if code in _DENIED and step in (Step.ABORT, Step.INIT_PRODUCER_ID):
+            self._denied(error)
             return None
         if fatal := self._fatal(step, error, code):
             if step is Step.COMMIT and not self.current.may_have_committed:
@@ -306,7 +314,17 @@ class TransactionState:
         # From the coordinator, this is how brokers before 2.7 say that we are fenced (KIP-588).
         if code == ErrorCode.INVALID_PRODUCER_EPOCH and step is not Step.COMMIT_OFFSETS:
             return self.fenced()
-        return error if code in FATAL or step is Step.INIT_PRODUCER_ID else None
+        is_fatal = code == ErrorCode.PRODUCER_FENCED or step is Step.INIT_PRODUCER_ID
+        return error if is_fatal else None
+
+    def _denied(self, error: Exception) -> None:
+        """The step is tried until an ACL allows it, and nobody is kept waiting for that."""
+        if self.denial is None:
+            logger.error("No transaction can begin until an ACL allows it. %s", error)
+        self.denial = error
+        if not self.current.is_settled:
+            self.current.error, self.current.is_settled = error, True
+        self.changed.notify()
 
     def fenced(self) -> BrokerError:
         return BrokerError.from_code(ProducerFencedError.code, f"Transactional id {self.name!r}")

@@ -23,7 +23,7 @@ def holding_batches(count, linger_ms, delivery_timeout_ms=120_000, on_due=lambda
     accumulator.describe("t", bytes(16), partitions, 0.0)
     for number in range(count):
         accumulator.append(accumulator.topics["t"], number, 10, (b"v", None, 0, (), None), 0.0)
-    return accumulator, next(iter(accumulator.pending))
+    return accumulator
 
 
 @pytest.mark.parametrize(
@@ -31,29 +31,29 @@ def holding_batches(count, linger_ms, delivery_timeout_ms=120_000, on_due=lambda
     [(6, None, 0.005), (1000, None, 0.2), (5000, 5, 0.25), (1000, 400, 0.4), (1000, 0, 0.0)],
 )
 async def test_many_batches_linger_longer_under_pressure(batches, linger_ms, seconds):
-    accumulator, batch = holding_batches(batches, linger_ms)
+    accumulator = holding_batches(batches, linger_ms)
     accumulator.press(True)
-    assert accumulator.due(batch) == pytest.approx(seconds)
+    assert accumulator.linger == pytest.approx(seconds)
 
 
 async def test_a_stretched_linger_leaves_most_of_a_short_delivery_timeout():
-    accumulator, batch = holding_batches(1000, None, delivery_timeout_ms=200)
+    accumulator = holding_batches(1000, None, delivery_timeout_ms=200)
     accumulator.press(True)
-    assert accumulator.due(batch) == pytest.approx(0.02)
+    assert accumulator.linger == pytest.approx(0.02)
 
 
 async def test_the_sender_is_told_when_the_pressure_ends():
     calls = []
-    accumulator, batch = holding_batches(1000, None, on_due=calls.append)
+    accumulator = holding_batches(1000, None, on_due=calls.append)
     calls.clear()
     accumulator.press(True)
     accumulator.press(False)
     assert calls == [0.0]
-    assert accumulator.due(batch) == pytest.approx(0.005)
+    assert accumulator.linger == pytest.approx(0.005)
 
 
 async def test_only_a_task_that_has_had_a_whole_slice_must_wait():
-    accumulator, _ = holding_batches(1, None)
+    accumulator = holding_batches(1, None)
     admission = Admission(accumulator, 1000)
 
     async def use_up_two_slices():
