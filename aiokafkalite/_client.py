@@ -60,19 +60,22 @@ class BaseClient(Generic[S, C]):
         """Connect to the cluster. Calling it again, from any task, does nothing more.
 
         Raises `KafkaConnectionError` within `bootstrap_timeout_ms` if no broker can be reached.
-        A start that fails or is cancelled leaves nothing open, and may be tried again.
+        A start that fails or is cancelled leaves nothing open, and may be tried again. From here
+        on, the client belongs to this process and this event loop.
         """
         await self._lifecycle.start(lambda: self._make_core(self._make_router()))
 
     async def stop(self, timeout: Timeout = STOP_TIMEOUT) -> None:
         """Finish what is under way, for up to `timeout`, then close all tasks and sockets.
 
-        It raises any failure that no other call has raised. Calling it again does nothing more.
+        It raises any failure that no other call has raised. Calling it again, or in a forked
+        child, does nothing more.
         """
         await self._lifecycle.stop(seconds(timeout))
 
     async def __aenter__(self) -> Self:
         await self.start()
+        self._lifecycle.expect_stop()
         return self
 
     async def __aexit__(
@@ -102,6 +105,10 @@ class BaseClient(Generic[S, C]):
             self._deadline(timeout),
             lambda: router.ask_any(MetadataRequest(topics=[])),
         )
+
+    def __del__(self) -> None:
+        if (lifecycle := getattr(self, "_lifecycle", None)) is not None:
+            lifecycle.on_dropped(self)
 
     def __repr__(self) -> str:
         servers = ",".join(self._settings["bootstrap_servers"] or ())

@@ -5,8 +5,6 @@ import contextlib
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from typing import TypeVar
 
-import anyio
-
 from .._cluster.routing import Router, is_retriable
 from .._cluster.snapshot import Snapshot, Topic
 from .._codes import ErrorCode
@@ -14,6 +12,7 @@ from .._net.connection import NotSentError
 from .._net.pool import Lane, Node
 from .._protocol.api import Request
 from .._protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
+from .._runtime.tasks import TaskGroup
 from .._runtime.waiting import Backoff, now
 from ..errors import (
     BrokerError,
@@ -166,7 +165,7 @@ async def on_each(nodes: Iterable[Node], ask: Callable[[Node], Awaitable[R]]) ->
         except KafkaError as error:
             errors.append(error)
 
-    async with anyio.create_task_group() as group:
+    async with TaskGroup() as group:
         for node in nodes:
             group.start_soon(run, node)
     if errors:

@@ -4,13 +4,12 @@ import asyncio
 from collections.abc import Callable, Collection
 from typing import Generic, NamedTuple, TypeVar
 
-import anyio
-
 from .._config.client import Address
 from .._net.connection import Connection
 from .._net.pool import Node, Pool
 from .._net.search import any_of
 from .._protocol.api import Request
+from .._runtime.tasks import TaskGroup
 from .._runtime.waiting import Signal, now
 from ..errors import KafkaError
 
@@ -87,7 +86,7 @@ class AnyBroker:
         try:
             send(first)
             if not await settled.until(decisive, now() + _PATIENCE):
-                async with anyio.create_task_group() as group:
+                async with TaskGroup() as group:
                     group.start_soon(ask_others)
                     await settled.until(decisive)
                     group.cancel_scope.cancel()

@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import TypeVar
 
-import anyio
-
 from .._codes import ErrorCode
 from .._net.pool import Node
 from .._protocol.messages.list_offsets import (
@@ -20,6 +18,7 @@ from .._protocol.messages.offset_fetch import (
     OffsetFetchRequestTopic,
     OffsetFetchRequestTopics,
 )
+from .._runtime.tasks import TaskGroup
 from .._runtime.waiting import NEVER, now
 from ..errors import (
     BrokerError,
@@ -174,7 +173,7 @@ class _Lookup:
                 plans[leader.node][tp] = self._times[tp], leader.epoch
             else:
                 self._errors[tp] = leader
-        async with anyio.create_task_group() as group:
+        async with TaskGroup() as group:
             for node, wanted in plans.items():
                 group.start_soon(self._ask, node, wanted)
         if self._errors:

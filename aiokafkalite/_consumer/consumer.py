@@ -481,6 +481,8 @@ class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
         begins to stop and returns. Calling it again does nothing more.
         """
         core = self._lifecycle.core
+        if self._lifecycle.is_inherited:
+            return
         timeout = self._stop_timeout() if timeout is None else timeout
         if core is not None and (core.is_in_hook() or core.poll_state.is_in_handler()):
             self._lifecycle.request_stop(self._deadline(timeout))

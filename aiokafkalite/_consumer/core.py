@@ -125,7 +125,9 @@ class ConsumerCore(ClientCore):
         self, bound: Bound | None = None, is_done: Callable[[], bool] | None = None
     ) -> Record:
         """Take the step of an iteration that `Assignment.run` could not. Stopping ends it."""
-        if self._lifecycle.state is not State.STOPPED:
+        if self._lifecycle.state is State.STOPPED:
+            self._lifecycle.check_owner()
+        else:
             self._lifecycle.raise_failure()
         for record in await self.read(Mode.ONE, 1, NEVER, bound, is_done):
             return record
@@ -228,3 +230,7 @@ class ConsumerCore(ClientCore):
         self.committer.close()
         self.committer.abandon()
         self.router.close()
+
+    def leave_to_parent(self) -> None:
+        self._assignment.interrupt()
+        self.poll_state.set_barred(True)

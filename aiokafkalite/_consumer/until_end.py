@@ -37,6 +37,7 @@ class UntilEnd:
 
     async def read(self) -> Record:
         if not self._has_begun:
+            self._lifecycle.check_owner()
             try:
                 await self._begin()
             except ClientStateError:

@@ -5,10 +5,8 @@ import contextlib
 import socket
 from collections.abc import Awaitable, Callable
 
-import anyio
-import anyio.abc
-
 from .._config.client import Address
+from .._runtime.tasks import TaskGroup
 from .._runtime.waiting import Signal, now
 from ..errors import KafkaError
 from .connection import Connection
@@ -41,7 +39,7 @@ class AddressRace:
         """Return the first connection that is greeted, or raise the first attempt's error."""
         kept = None
         try:
-            async with anyio.create_task_group() as group:
+            async with TaskGroup() as group:
                 group.start_soon(self._start_attempts, group)
                 await self._changed.until(lambda: self._winner)
                 group.cancel_scope.cancel()
@@ -54,7 +52,7 @@ class AddressRace:
             raise self._errors[0]
         return kept
 
-    async def _start_attempts(self, group: anyio.abc.TaskGroup) -> None:
+    async def _start_attempts(self, group: TaskGroup) -> None:
         async def attempt(host: str) -> None:
             self._attempts += 1
             group.start_soon(self._attempt, host)

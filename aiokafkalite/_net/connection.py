@@ -10,6 +10,8 @@ from .._config.client import Address, ClientSettings
 from .._protocol.api import Api, Request, choose_version
 from .._protocol.framing import decode_response, encode_request
 from .._protocol.primitives import Piece
+from .._runtime import forks
+from .._runtime.owner import Owner
 from .._runtime.waiting import now
 from ..errors import KafkaConnectionError, KafkaError, KafkaTimeoutError, ProtocolError
 from .deadlines import Deadline, SlowLinks
@@ -103,7 +105,8 @@ class Connection(asyncio.BufferedProtocol):
         self._traffic = traffic
         self._frames = FrameBuffer(settings["max_response_bytes"])
         self._max_elements = settings["max_response_elements"]
-        self._loop = asyncio.get_running_loop()
+        self._owner = Owner("connection")
+        self._loop = self._owner.loop
         self._correlation_id = 0
         self._written = self._answered_through = 0
         """The bytes of all requests, and of those up to the last that was answered."""
@@ -361,6 +364,8 @@ class Connection(asyncio.BufferedProtocol):
         self._socket = cast("asyncio.Transport", transport)
         self.peer_host = (transport.get_extra_info("peername") or [None])[0]
         self.write_through(self._socket)
+        guard = forks.cut_off if self._owner.is_inherited else forks.keep_from_children
+        guard(transport.get_extra_info("socket"))
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._frames.space()

@@ -87,8 +87,7 @@ class RecordAppender:
                 return delivery
 
         # The packer has declined it, so the record is checked here, and may have to wait.
-        if self._lifecycle.state is not State.RUNNING:
-            self._check_may_send()
+        self._check_may_send()
         known = known or self._topics.get(topic)
         if callback is not None and not callable(callback):
             raise ArgumentTypeError(f"callback must be callable, not {type(callback).__name__}")

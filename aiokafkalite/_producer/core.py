@@ -37,8 +37,10 @@ class ProducerCore(ClientCore):
     ) -> None:
         self.router = router
         self._lifecycle, self._settings, self._hooks = lifecycle, settings, hooks
+        self._unseen = unseen
         self._is_aborted = False
-        host, alarm, name = lifecycle.host, Alarm(), settings["transactional_id"]
+        self._alarm = alarm = Alarm()
+        host, name = lifecycle.host, settings["transactional_id"]
         state = None if name is None else TransactionState(name, settings["transaction_timeout_ms"])
         on_failure = state.records_failed if state else None
         accumulator = RecordAccumulator(settings, unseen, alarm.ring_at, on_failure)
@@ -112,3 +114,11 @@ class ProducerCore(ClientCore):
     def release(self) -> None:
         self.router.close()
         self._callbacks.run_without_task()
+
+    def report_unfinished(self, advice: str) -> None:
+        if count := sum(batch.count for batch in list(self.accumulator.pending)):
+            self._unseen.log_last(f"{count} record(s) were sent but not acknowledged. {advice}")
+
+    def leave_to_parent(self) -> None:
+        self.accumulator.leave_to_parent()
+        self._alarm.close()

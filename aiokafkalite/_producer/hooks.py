@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Iterable
 from typing import Any, NoReturn
 
+from .._clock import monotonic
 from .._config.schema import callable_or_method
 from .._runtime.hooks import is_pending
-from .._runtime.waiting import now
 from .._serialization import Headers, converter
 from ..errors import ConfigError, SchemaRegistryError, SerializationError
 from ..partitioners import DefaultPartitioner, Partitioner
@@ -51,15 +51,15 @@ class FieldSerializer:
         self, items: list[object], topic: str, headers: Iterable[Headers]
     ) -> list[bytes | None]:
         results: list[bytes | None] = []
-        slice_end = now() + SLICE_SECONDS
+        slice_end = monotonic() + SLICE_SECONDS
         for item, its_headers in zip(items, headers, strict=False):
             result = self.begin(item, topic, its_headers)
             if result is not None and type(result) is not bytes:
                 result = await self.finish(result, topic)
             results.append(result)
-            if now() > slice_end:
+            if monotonic() > slice_end:
                 await asyncio.sleep(0)
-                slice_end = now() + SLICE_SECONDS
+                slice_end = monotonic() + SLICE_SECONDS
         return results
 
     def _raise(self, topic: str, error: Exception) -> NoReturn:

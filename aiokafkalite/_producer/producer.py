@@ -148,6 +148,8 @@ class Producer(BaseClient[ProducerSettings, ProducerCore], Generic[K, V]):
         An open transaction is aborted instead, and a commit that has begun is waited for.
         Raises `DeliveryError` as `flush()` does. Calling it again does nothing more.
         """
+        if self._lifecycle.is_inherited:
+            return
         if (core := self._lifecycle.core) is not None:
             core.accumulator.callbacks.refuse_caller("stop")
         with self._unseen.reporting(float("inf")):

@@ -1,8 +1,10 @@
 """Starting, stopping and failing: the same for every kind of client."""
 
 import asyncio
+import atexit
 import contextlib
 import logging
+import warnings
 from collections.abc import Callable
 from enum import Enum
 from functools import partial
@@ -10,7 +12,10 @@ from types import TracebackType
 from typing import Generic, TypeVar
 
 from ..errors import ClientStateError
+from . import forks
 from .host import Host
+from .owner import Owner
+from .tasks import OwnTask
 from .waiting import NEVER, Signal, now
 
 logger = logging.getLogger("aiokafkalite")
@@ -57,6 +62,14 @@ class Core:
     def release(self) -> None:
         """Close sockets. This last step happens even if the host was cancelled."""
 
+    # These two may come at any time, with no running loop.
+
+    def report_unfinished(self, advice: str) -> None:
+        """Log, once, what is lost because nobody has called `stop()`."""
+
+    def leave_to_parent(self) -> None:
+        """Called in a forked child: shut the paths that skip `running`, and stay quiet."""
+
 
 C = TypeVar("C", bound=Core, covariant=True)
 
@@ -77,7 +90,12 @@ class Lifecycle(Generic[C]):
         self.failure: Exception | None = None
         self.core: C | None = None
         """That of the latest start. Calls that need it use `running`."""
-        self.host = Host(f"aiokafkalite {kind}", self.fail)
+        self.host = Host(f"aiokafkalite {kind}", self.fail, self._end_with_program)
+        self.owner: Owner | None = None
+        """The process and loop that it belongs to, from a start until the end of its `stop()`."""
+        self._is_in_block = False
+        self._is_forgotten = False
+        """Whether its loop has ended without a call of `stop()`."""
         self._failure_traceback: TracebackType | None = None
         self._failure_was_raised = False
         self._stop_deadline = NEVER
@@ -90,11 +108,15 @@ class Lifecycle(Generic[C]):
         self._draining: asyncio.Timeout | None = None
 
     async def start(self, make_core: Callable[[], C]) -> None:
+        self.check_owner()
         await self.changed.until(lambda: not self._abandoned)
         if self.state is State.NEW:
             core = self.core = make_core()
             self.state, self.failure = State.STARTING, None
-            self.host.start(partial(self._run, core), self._on_host_exit)
+            self.owner = Owner(self.kind)
+            _started.add(self)
+            forks.on_fork(self)
+            self.host.start(self.owner, partial(self._run, core), self._on_host_exit)
         self._starters += 1
         try:
             await self.changed.until(lambda: self.state is not State.STARTING)
@@ -109,8 +131,17 @@ class Lifecycle(Generic[C]):
         self.running()
         self._is_claimed = True
 
+    def expect_stop(self) -> None:
+        """Note that an `async with` block is open, whose end will call `stop()`."""
+        self._is_in_block = True
+
     async def stop(self, timeout: float) -> None:
         """Stop within `timeout`, and raise any failure that no other call has raised."""
+        if self.is_inherited:
+            return
+        if self.state is State.STOPPED:
+            self.owner = None
+        self.check_owner()
         deadline = now() + min(timeout, _LONGEST_STOP)
         self.request_stop(deadline)
         if not await self.wait_until_stopped(deadline + _GRACE):
@@ -130,14 +161,27 @@ class Lifecycle(Generic[C]):
             raise ClientStateError(f"This {self.kind} {state.value}")
         return self.core
 
+    @property
+    def is_inherited(self) -> bool:
+        """Whether it was started before this process was forked. Any thread may ask."""
+        return self.owner is not None and self.owner.is_inherited
+
+    def check_owner(self) -> None:
+        if self.owner is not None:
+            self.owner.check()
+
     def raise_failure(self) -> None:
-        """Raise the error that has ended the client, if one has."""
+        """Raise if the caller is in the wrong place, or an error has ended the client."""
+        if self.owner is not None:
+            self.owner.check()
         if self.failure is not None:
             self._failure_was_raised = True
             raise self.failure.with_traceback(self._failure_traceback)
 
     def fail(self, error: Exception) -> None:
         """Fail current and later calls with `error`, and wind down."""
+        if self.is_inherited:
+            return
         if self.failure is not None:
             logger.debug("A further failure of the %s", self.kind, exc_info=error)
             return
@@ -156,8 +200,7 @@ class Lifecycle(Generic[C]):
         if deadline >= self._stop_deadline:
             return
         self._stop_deadline = deadline
-        if self._draining is not None and not self._draining.expired():
-            self._draining.reschedule(asyncio.get_running_loop().time() + deadline - now())
+        self.host.reschedule(self._draining, deadline - now())
         if self.state is State.NEW or self.core is None:
             self._enter(State.STOPPED)
         elif self.state is State.STARTING:
@@ -171,9 +214,56 @@ class Lifecycle(Generic[C]):
 
     def stop_cause(self) -> Exception:
         """Return the error for work that the end of the client cuts short."""
+        if self.failure is None and self._is_forgotten:
+            return ClientStateError(self._advice())
         return self.failure or ClientStateError(
             f"This {self.kind} was stopped before the work was done; give stop() a longer timeout"
         )
+
+    def on_dropped(self, client: object) -> None:
+        """The application has let go of the client. Its deliveries and iterations may live on."""
+        if self.owner is None or self.state is not State.RUNNING or self.is_inherited:
+            return
+        if not self.owner.loop.is_running():
+            self._give_up_on_loop(is_final=self.owner.loop.is_closed())
+        message = f"This {self.kind} was dropped while it ran: use `async with`, or `await stop()`"
+        warnings.warn(message, ResourceWarning, stacklevel=3, source=client)
+
+    def leave_to_parent(self) -> None:
+        if self in _started and self.owner is not None and self.core is not None:
+            _started.remove(self)
+            forks.abandon(self, self.owner.loop)
+            self.core.leave_to_parent()
+
+    def _advice(self) -> str:
+        return (
+            f"The event loop ended while this {self.kind} ran: use `async with`, "
+            "or `await stop()` before it ends"
+        )
+
+    async def _end_with_program(self) -> None:
+        """Every task has been cancelled, and whoever did that may be waiting for the host.
+
+        The others get time to call `stop()`. Once they are gone, there is no more to wait for.
+        """
+        if ending := [task for task in _applications_tasks() if task.cancelling()]:
+            _, slow = await asyncio.wait(ending, timeout=STOP_TIMEOUT)
+            if slow and self.state is not State.RUNNING:
+                await asyncio.wait(slow)  # One of them may be in a `stop()` with a longer timeout.
+        if self.state is not State.RUNNING or self._is_in_block or _applications_tasks():
+            self.request_stop(now() + STOP_TIMEOUT)
+        elif self.core is not None:
+            self._is_forgotten = True
+            self.core.report_unfinished(self._advice())
+            self.request_stop(now())
+            self.core.abort(self.stop_cause())
+
+    def _give_up_on_loop(self, *, is_final: bool) -> None:
+        if self.core is not None:
+            self.core.report_unfinished(self._advice())
+        if is_final:
+            _started.discard(self)
+            self.host.discard()
 
     def _enter(self, state: State) -> None:
         self.state = state
@@ -182,8 +272,7 @@ class Lifecycle(Generic[C]):
     def _give_up_starting(self) -> None:
         if self.state is State.STARTING:
             self._abandoned = True
-            if self._opening is not None and not self._opening.expired():
-                self._opening.reschedule(0)
+            self.host.reschedule(self._opening, 0)
 
     async def _run(self, core: Core) -> None:
         try:
@@ -229,4 +318,21 @@ class Lifecycle(Generic[C]):
         self.core.abort(self.stop_cause())
         self.core.release()
         self._abandoned = False
+        _started.discard(self)
+        if not self._is_forgotten:
+            self.owner = None
         self._enter(State.NEW if may_retry else State.STOPPED)
+
+
+_started: set[Lifecycle[Core]] = set()
+
+
+def _applications_tasks() -> list[asyncio.Task[object]]:
+    return [task for task in asyncio.all_tasks() if not isinstance(task, OwnTask)]
+
+
+@atexit.register
+def _report_at_exit() -> None:
+    for lifecycle in list(_started):
+        assert lifecycle.owner is not None
+        lifecycle._give_up_on_loop(is_final=not lifecycle.owner.loop.is_running())

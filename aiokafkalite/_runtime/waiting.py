@@ -6,13 +6,23 @@ A deadline is a reading of `now()`.
 import asyncio
 import math
 import random
+from asyncio import BaseEventLoop, _get_running_loop
 from collections.abc import Callable
-from time import monotonic as now
 
-__all__ = ["NEVER", "Backoff", "Signal", "now"]
+from .._clock import monotonic
 
 NEVER = math.inf
 """The deadline of a background task's wait for work, which ends when its client stops."""
+
+
+def now() -> float:
+    """Read the running loop's clock, by which its timers go off, whatever a test has done to time.
+
+    uvloop's is the system's, rounded to milliseconds, so there the system's own is read. A loop
+    over records measures its time slice by `monotonic`, which is cheaper and always moves.
+    """
+    loop = _get_running_loop()
+    return loop.time() if isinstance(loop, BaseEventLoop) else monotonic()
 
 
 class Backoff:

@@ -18,9 +18,9 @@ require = compiled.require
 compiled.require = lambda holds, assumption: require(holds and {!r} not in assumption, assumption)
 """
 SHIFT_THE_CLOCK = """
-import time
-monotonic = time.monotonic
-time.monotonic = lambda: monotonic() + 1000
+from aiokafkalite import _clock
+monotonic = _clock.monotonic
+_clock.monotonic = lambda: monotonic() + 1000
 """
 ROUND_TRIP = """
 import asyncio, sys

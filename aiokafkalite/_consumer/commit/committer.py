@@ -13,6 +13,7 @@ from ..._cluster.routing import Router
 from ..._config.consumer import ConsumerSettings
 from ..._protocol.primitives import NO_UUID
 from ..._runtime.host import Host
+from ..._runtime.owner import Owner
 from ..._runtime.waiting import NEVER, Signal, now
 from ...errors import ClientStateError
 from ...types import OffsetAndMetadata, TopicPartition
@@ -67,7 +68,7 @@ class Committer:
         self.commits = self.failures = 0
         self.in_callback = False
         self._router = router
-        self._host = host
+        self._host, self._owner = host, Owner("Consumer")
         self._coordinator = coordinator
         self._assignment = assignment
         self._subscription = subscription
@@ -233,7 +234,7 @@ class Committer:
             offset = max(offset, finished.offset if finished else -1)
             floors[state] = _Floor(state.seeks, offset, metadata=metadata)
         offsets = {partition: entry.offset for partition, entry in entries.items()}
-        handle = CommitHandle(offsets, callback, self._is_caller_a_callback)
+        handle = CommitHandle(offsets, callback, self._is_caller_a_callback, self._owner)
         commit = self._queue.add(entries, deadline)
         self._unsettled[commit] = _Call(handle, floors)
         self._unreported.append(handle)

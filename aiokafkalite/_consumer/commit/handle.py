@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeAlias
 
 from ..._runtime.hooks import call_guarded
+from ..._runtime.owner import Owner
 from ..._runtime.waiting import NEVER, Signal
 from ...errors import ClientStateError, KafkaError
 from ...types import OffsetAndMetadata, TopicPartition
@@ -24,8 +25,13 @@ class CommitHandle:
     __module__ = "aiokafkalite"
 
     def __init__(
-        self, offsets: Offsets, callback: CommitCallback | None, is_in_callback: Callable[[], bool]
+        self,
+        offsets: Offsets,
+        callback: CommitCallback | None,
+        is_in_callback: Callable[[], bool],
+        owner: Owner,
     ) -> None:
+        self._owner = owner
         self._offsets = offsets
         self._callback = callback
         self._is_in_callback = is_in_callback
@@ -72,6 +78,8 @@ class CommitHandle:
 
     async def _wait(self, deadline: float) -> Offsets:
         """The commit's own deadline bounds this wait; `deadline` bounds that for callbacks."""
+        if not (self._is_done and self._is_reported):
+            self._owner.check()
         self._waiters += 1
         try:
             # A callback that waited for the callbacks before this one would wait for itself.

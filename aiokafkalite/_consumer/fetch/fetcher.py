@@ -19,6 +19,7 @@ from ..._net.connection import Connection
 from ..._net.pool import Lane, Node
 from ..._protocol.messages.fetch import FetchRequest, FetchResponse
 from ..._runtime.host import Host
+from ..._runtime.tasks import TaskGroup
 from ..._runtime.waiting import NEVER, now
 from ...errors import AuthenticationError, BrokerError, KafkaError
 from ..state.assignment import Assignment
@@ -93,7 +94,7 @@ class Fetcher:
                 await self._router.ask(node, request)
 
         with anyio.move_on_after(_CLOSE_TIMEOUT):
-            async with anyio.create_task_group() as group:
+            async with TaskGroup() as group:
                 for node, plan in self._plans.items():
                     request = plan.main.session.closing_request()
                     if request is not None and self._router.pool.error(node) is None:

@@ -13,6 +13,7 @@ from ..._cluster.coordinator import Coordinator
 from ..._cluster.routing import Router
 from ..._config.consumer import ConsumerSettings
 from ..._net.pool import Lane
+from ..._runtime.tasks import TaskGroup
 from ..._runtime.waiting import NEVER, Signal, now
 from ...errors import BrokerError, GroupAuthorizationFailedError, KafkaError
 from ..commit.committer import Committer
@@ -134,7 +135,7 @@ class Group:
         stop_listening = self._subscription.changed.listen(membership.changed.notify)
         self._rebalancer.begin_membership()
         try:
-            async with anyio.create_task_group() as tasks:
+            async with TaskGroup() as tasks:
                 for task in membership.tasks():
                     tasks.start_soon(self._guarded, partial(self._unless_denied, task))
                 # Heartbeats and joins go on meanwhile: the last commit needs a live generation.

@@ -121,7 +121,7 @@ class Processor:
             self._assignment.notify((work.window.state,))
 
     def fail(self, work: Work, error: BaseException) -> None:
-        if not isinstance(error, Exception):
+        if was_cancelled := not isinstance(error, Exception):
             cause, error = error, RuntimeError(f"The handler was cancelled at offset {work.offset}")
             error.__cause__ = cause
         if work.window.state.tenure.has_ended:
@@ -132,7 +132,7 @@ class Processor:
         if self._error is None:
             self._error = error
             self._assignment.readable.notify()
-        else:
+        elif not was_cancelled:  # A program that ends cancels all its handlers.
             logger.warning("A further handler failed: %r", error)
 
     def release(self, work: Work) -> None:

@@ -13,7 +13,7 @@ import anyio
 import anyio.abc
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from ..._runtime.waiting import now
+from ..._clock import monotonic
 
 _TIME_SLICE = 0.002
 _LONG_CALL = 0.05
@@ -108,13 +108,13 @@ class Scheduler(Generic[W]):
         assert task is not None
         try:
             with anyio.CancelScope() as scope:
-                if self._source.holds_loop() and now() >= self._yield_at:
+                if self._source.holds_loop() and monotonic() >= self._yield_at:
                     await self._give_way()
                 while self._runnable and not scope.cancel_called:
                     work = self._runnable.popleft()
                     self._workers[task] = work, scope
                     await self._perform(work, task)
-                    if now() >= self._yield_at:  # Handlers may never suspend.
+                    if monotonic() >= self._yield_at:  # Handlers may never suspend.
                         await self._give_way()
         finally:
             self._workers.pop(task, None)
@@ -124,15 +124,15 @@ class Scheduler(Generic[W]):
     async def _give_way(self) -> None:
         if not self._source.holds_loop():
             await asyncio.sleep(0)
-            self._yield_at = now() + _TIME_SLICE
+            self._yield_at = monotonic() + _TIME_SLICE
             return
         # One worker goes on at a time, or the loop would wait for a call from each of them.
         async with self._turn:
             if self._runnable:
                 # A request takes several iterations of the loop, so a long call earns it a pause.
-                is_long = now() - self._yield_at > _LONG_CALL
+                is_long = monotonic() - self._yield_at > _LONG_CALL
                 await asyncio.sleep(_TIME_SLICE if is_long else 0)
-                self._yield_at = now() + _TIME_SLICE
+                self._yield_at = monotonic() + _TIME_SLICE
 
     async def _perform(self, work: W, task: asyncio.Task[Any]) -> None:
         source = self._source

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 import anyio.to_thread
 
+from ..._clock import monotonic
 from ..._records.batch import Batch
 from ..._records.compression import Buffer
 from ..._records.elements import TooManyElementsError
 from ..._records.public import ConsumerRecord
 from ..._runtime.hooks import is_cancelled, is_pending
-from ..._runtime.waiting import now
 from ...errors import CorruptRecordError, DeserializationError, RecordTooLargeError
 from ..state.buffer import corruption
 from ..state.partition import PartitionState, Record
@@ -193,7 +193,7 @@ class Cursor:
     def _decode(self) -> None:
         assert self.deserializers is not None
         decode, raw, ready = self.deserializers.decode, self._raw, self._ready
-        stop_at = now() + _DECODING_TIME
+        stop_at = monotonic() + _DECODING_TIME
         try:
             while raw:
                 record = decode(raw[0])
@@ -202,20 +202,20 @@ class Cursor:
                     return
                 ready.append(record)
                 raw.popleft()
-                if now() > stop_at:
+                if monotonic() > stop_at:
                     return
         except Exception as error:
             self._error = error
 
     async def _decode_slowly(self, first: Awaitable[Record]) -> None:
         assert self.deserializers is not None
-        stop_at = now() + _DECODING_TIME
+        stop_at = monotonic() + _DECODING_TIME
         record: Record | Awaitable[Record] = first
         while True:
             decoded = record if isinstance(record, ConsumerRecord) else await record
             self._ready.append(decoded)
             self._raw.popleft()
-            if not self._raw or now() > stop_at:
+            if not self._raw or monotonic() > stop_at:
                 return
             record = self.deserializers.decode(self._raw[0])
 

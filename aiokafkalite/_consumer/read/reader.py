@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 from typing import TypeAlias
 
+from ..._clock import monotonic
 from ..._config.consumer import ConsumerSettings
 from ..._runtime.host import Host
 from ..._runtime.waiting import now
@@ -104,7 +105,7 @@ class Reader:
         self._poll_state.enter()
         try:
             while not self._is_closed:
-                if now() >= self._yield_at or assignment.handed_count >= self._yield_after:
+                if monotonic() >= self._yield_at or assignment.handed_count >= self._yield_after:
                     await asyncio.sleep(0)
                     has_yielded = True
                     self._begin_slice()
@@ -130,7 +131,7 @@ class Reader:
         return records
 
     def _begin_slice(self) -> None:
-        self._yield_at = now() + _TIME_SLICE
+        self._yield_at = monotonic() + _TIME_SLICE
         self._yield_after = self._assignment.handed_count + _COUNT_SLICE
 
     def _collect(self, records: list[Record], mode: Mode, limit: int, room: Room | None) -> bool:
@@ -161,7 +162,7 @@ class Reader:
                     return True
             elif cursor.is_busy:
                 return False
-            elif now() >= self._yield_at:
+            elif monotonic() >= self._yield_at:
                 return True
         return False
 

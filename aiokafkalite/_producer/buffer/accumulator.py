@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ..._config.producer import ProducerSettings
 from ..._records.loops import pack
+from ..._runtime.owner import Owner
 from ..._runtime.waiting import NEVER
 from ..._serialization import Headers
 from ...types import PartitionInfo
@@ -77,6 +78,7 @@ class RecordAccumulator:
         self._next_sweep = 0.0
         share = self._delivery_timeout * _PRESSED_SHARE_OF_DELIVERY_TIMEOUT
         self._longest_linger = min(_LONGEST_PRESSED_LINGER, share)
+        self._owner = Owner("Producer")
         self._is_pressed = False
         self._on_wait = self._hurry if linger_ms is None else None
         self._hurried_serial = 0
@@ -153,7 +155,7 @@ class RecordAccumulator:
     def _open(self, queue: PartitionQueue, size: int, now: float) -> ProducerBatch:
         self.serial += 1
         charge = BATCH_OVERHEAD + pack.HEADER_SIZE
-        batch = ProducerBatch(queue.partition, self.serial, now, self._on_wait, charge)
+        batch = ProducerBatch(queue.partition, self.serial, now, self._on_wait, charge, self._owner)
         self.memory.take(charge)
         self._grow(batch, pack.HEADER_SIZE + size, _LEAST_CAPACITY + queue.last_size * 3 // 2)
         queue.open(batch)
@@ -232,6 +234,11 @@ class RecordAccumulator:
         batch, queue = next(iter(self.pending.items()))
         while not batch.is_done:
             self.fail(queue, queue.outgoing[0] if queue.outgoing else queue.take(), cause)
+
+    def leave_to_parent(self) -> None:
+        """With no open batch the packer declines every record, and so `send` makes its checks."""
+        for topic in self.topics.values():
+            topic.open.clear()
 
     def fail_all(self, cause: BaseException) -> None:
         while self.pending:

@@ -39,6 +39,7 @@ class Admission:
         self._accumulator = accumulator
         self._packer, self._memory = accumulator.packer, accumulator.memory
         self._max_block_ms = max_block_ms
+        self._loop = asyncio.get_running_loop()
         self._line: deque[_Waiter] = deque()
         self._parked: dict[str, dict[_Waiter, None]] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -161,7 +162,7 @@ class Admission:
         line, memory = self._line, self._memory
         if line:
             self._packer.end_slice()
-        now = asyncio.get_running_loop().time()
+        now = self._loop.time()
         granted = 0
         while line:
             waiter = line[0]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from ..._records.loops import pack
+from ..._runtime.owner import Owner
 from ...errors import ClientStateError, DeliveryError
 from ...types import RecordMetadata, TopicPartition
 from .failures import Failure
@@ -35,6 +36,7 @@ class ProducerBatch(pack.BatchBuffer):
     on_wait: Callable[["ProducerBatch"], None] | None
     charge: int
     """The bytes of `buffer_memory` that it holds."""
+    owner: Owner
     is_urgent: bool = False
     is_done: bool = False
     outcomes: list[Outcome] = field(default_factory=list)
@@ -97,7 +99,8 @@ class Delivery(pack.Handle):
     def __await__(self) -> Generator[Any, None, RecordMetadata]:
         batch: ProducerBatch = self._batch
         if not batch.is_done:
-            waiter: asyncio.Future[None] = asyncio.Future()
+            batch.owner.check()
+            waiter: asyncio.Future[None] = asyncio.Future(loop=batch.owner.loop)
             batch.waiters[waiter] = self._index
             if batch.on_wait is not None and not batch.is_urgent:
                 batch.on_wait(batch)
@@ -148,6 +151,7 @@ class Delivery(pack.Handle):
             self.exception()
             asyncio.get_running_loop().call_soon(callback, self)
         else:
+            batch.owner.check()
             batch.done_callbacks.append((self, callback))
 
     def _watch(self, watcher: Callable[[TopicPartition, int | BaseException], None]) -> None:

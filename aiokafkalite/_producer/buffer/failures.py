@@ -104,12 +104,19 @@ class UnseenFailures:
         self._groups: list[_FailureGroup] = []
         self._flushes: list[_Flush] = []
         self._open: _FailureGroup | None = None
+        self._is_quiet = False
+
+    def log_last(self, message: str) -> None:
+        """Log one message for all that is still queued, in place of one for each batch."""
+        if not self._is_quiet:
+            self._is_quiet = True
+            logger.error("%s", message)
 
     def record(self, failure: Failure, serial: int, awaited: int) -> None:
         """Enter a failure from batch `serial`, of which `awaited` records are about to be read."""
         if not failure.unseen:
             return
-        if failure.unseen > awaited:
+        if failure.unseen > awaited and not self._is_quiet:
             logger.error(
                 "%d record(s) for %s failed (%s): %s",
                 failure.unseen - awaited,

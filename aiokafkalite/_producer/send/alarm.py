@@ -44,4 +44,5 @@ class Alarm:
 
     def _ring(self) -> None:
         self._is_ringing = False
-        self.rang.notify()
+        if self._timer_at != -NEVER:
+            self.rang.notify()

@@ -230,6 +230,7 @@ class TransactionManager:
         return scope
 
     async def _commit(self, scope: Scope) -> None:
+        self._lifecycle.check_owner()
         state, transaction = self._state, scope.transaction
         if scope.is_held:
             self._driver.commit()
@@ -268,6 +269,7 @@ class TransactionManager:
             scope.is_reported = True
 
     async def _wait_for_abort(self, scope: Scope) -> None:
+        self._lifecycle.check_owner()
         state, transaction = self._state, scope.transaction
         await self._until(lambda: transaction.is_final, self._deadline())
         is_settled = transaction.is_settled

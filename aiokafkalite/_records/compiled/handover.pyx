@@ -3,12 +3,13 @@
 
 cimport cython
 from cpython.object cimport PyObject, PyTypeObject
+from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_INCREF
 from cpython.time cimport monotonic
 
-import time
 from collections.abc import Coroutine
 
+from ... import _clock
 from . import require
 
 cdef extern from *:
@@ -35,6 +36,7 @@ cdef class Run:
     cdef Place place
     cdef object bound
     cdef double ends_at
+    cdef unsigned long thread
 
     def __cinit__(self):
         self.records = []
@@ -42,9 +44,12 @@ cdef class Run:
 
     def begin(self, list records not None, Place place not None, bound, double ends_at):
         self.records, self.place, self.bound, self.ends_at = records, place, bound, ends_at
+        self.thread = PyThread_get_thread_ident()
 
     cpdef take(self, bound):
         if not self.records or bound is not self.bound or monotonic() >= self.ends_at:
+            return None
+        if PyThread_get_thread_ident() != self.thread:
             return None
         record = self.place.last = self.records.pop()
         return record
@@ -133,9 +138,9 @@ cdef int send_to_step(Step step, object value, PyObject** result) except -1:
 
 cdef bint shares_the_clock() except -1:
     """`Run.begin` is given a time that was read in Python. Rounding may differ a little."""
-    cdef double before = time.monotonic()
+    cdef double before = _clock.monotonic()
     cdef double ours = monotonic()
-    return before - 0.001 <= ours <= time.monotonic() + 0.001
+    return before - 0.001 <= ours <= _clock.monotonic() + 0.001
 
 
 require(shares_the_clock(), "C and Python read the same monotonic clock")

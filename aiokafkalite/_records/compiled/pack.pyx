@@ -9,6 +9,7 @@ from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_GET_SIZE, PyBy
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject, PyTypeObject
+from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.time cimport time_ns
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
@@ -207,6 +208,7 @@ cdef class Packer:
     cdef dict _routes
     cdef Handle _spare
     cdef int64_t _slice_end, _slice_records
+    cdef unsigned long _slice_thread
     cdef public int64_t free_bytes
 
     def __cinit__(self, type handle_type not None, dict routes not None, int64_t free_bytes):
@@ -219,6 +221,7 @@ cdef class Packer:
     def begin_slice(self, int64_t nanoseconds, int64_t records):
         self._slice_end = time_ns() + nanoseconds
         self._slice_records = records
+        self._slice_thread = PyThread_get_thread_ident()
 
     def end_slice(self):
         self._slice_records = 0
@@ -236,6 +239,8 @@ cdef class Packer:
         cdef Py_ssize_t before
         cdef uint32_t hashed
         if self._slice_records <= 0 or now >= self._slice_end or type(topic) is not str:
+            return None
+        if PyThread_get_thread_ident() != self._slice_thread:
             return None
         route = self._routes.get(topic)
         if route is None or not route.open:

@@ -5,9 +5,10 @@ else it calls the consumer's general path, which owns all checks and all waiting
 """
 
 from collections.abc import Callable, Coroutine
-from time import monotonic
+from threading import get_ident
 from typing import Any, Self
 
+from ..._clock import monotonic
 from .unpack import ConsumerRecord
 
 
@@ -27,15 +28,19 @@ class Run:
         self._place = Place()
         self._bound: object = None
         self._ends_at = 0.0
+        self._thread = 0
 
     def begin(
         self, records: list[ConsumerRecord[Any, Any]], place: Place, bound: object, ends_at: float
     ) -> None:
-        """Offer `records` to iterations with this `bound`, until `ends_at` on `monotonic`."""
+        """Offer `records` to this thread's iterations with this `bound`, until `ends_at`."""
         self.records, self._place, self._bound, self._ends_at = records, place, bound, ends_at
+        self._thread = get_ident()
 
     def take(self, bound: object) -> ConsumerRecord[Any, Any] | None:
         if not self.records or bound is not self._bound or monotonic() >= self._ends_at:
+            return None
+        if get_ident() != self._thread:
             return None
         record = self._place.last = self.records.pop()
         return record

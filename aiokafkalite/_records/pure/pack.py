@@ -6,6 +6,7 @@ That path owns every error message, all allocation and all waiting.
 """
 
 import struct
+from threading import get_ident
 from time import time_ns
 from typing import Any, Generic, TypeVar
 
@@ -136,7 +137,7 @@ class Packer(Generic[HandleT]):
     def __init__(self, handle_type: type[HandleT], routes: dict[str, Any], free_bytes: int) -> None:
         self._handle_type = handle_type
         self._routes = routes
-        self._slice_end = 0
+        self._slice_end = self._slice_thread = 0
         self._slice_records = 0
         self.free_bytes = free_bytes
 
@@ -144,6 +145,7 @@ class Packer(Generic[HandleT]):
         """Let `append` work until either bound is reached."""
         self._slice_end = time_ns() + nanoseconds
         self._slice_records = records
+        self._slice_thread = get_ident()
 
     def end_slice(self) -> None:
         """Make `append` decline everything."""
@@ -166,6 +168,8 @@ class Packer(Generic[HandleT]):
         """Choose the record's partition and append it there, or decline with None."""
         now = time_ns()
         if self._slice_records <= 0 or now >= self._slice_end or type(topic) is not str:
+            return None
+        if get_ident() != self._slice_thread:  # A slice belongs to the thread that began it.
             return None
         route = self._routes.get(topic)
         if route is None or not route.open:

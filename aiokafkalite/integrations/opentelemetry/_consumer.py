@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 from opentelemetry import context, propagate, trace
 from opentelemetry.metrics import MeterProvider
 
+from ..._clock import monotonic
 from ..._consumer.arguments import ToCommit
 from ..._consumer.consumer import Consumer, K, V
 from ..._consumer.process.calls import Attempt
 from ..._records.public import ConsumerRecord
 from ..._runtime.hooks import call
-from ..._runtime.waiting import now
 from ...types import Timeout
 from ._meters import CONSUMER_FIGURES, Figure
 from ._telemetry import Operation, Telemetry
@@ -70,10 +70,10 @@ class TracedConsumer(Consumer[K, V]):
         self, timeout: Timeout = 1.0, max_records: int | None = None
     ) -> list[ConsumerRecord[K, V]]:
         """Do as `Consumer.poll` does. If records come, a span links to their traces."""
-        began_at = now()
+        began_at = monotonic()
         records = await super().poll(timeout, max_records)
         if records:
-            self._begin_batch("poll", records, now() - began_at).end()
+            self._begin_batch("poll", records, monotonic() - began_at).end()
         return records
 
     async def commit_sync(self, offsets: ToCommit = None, timeout: Timeout | None = None) -> None:

@@ -10,9 +10,9 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.metrics import Histogram, Meter, MeterProvider, get_meter
 
+from ..._clock import monotonic
 from ..._config.client import ClientSettings, parse_address
 from ..._runtime.lifecycle import Core, Lifecycle, State
-from ..._runtime.waiting import now
 from ..._version import __version__
 from ...errors import ClientStateError
 from ._meters import Figure, Meters
@@ -50,7 +50,7 @@ class Operation:
             self._labels["error.type"] = type(error).__name__
             self.span.set_attribute("error.type", type(error).__name__)
             self.span.set_status(trace.StatusCode.ERROR, str(error))
-        self._durations.record(now() - self._began_at, self._labels)
+        self._durations.record(monotonic() - self._began_at, self._labels)
         self.span.end()
 
     @contextlib.contextmanager
@@ -144,7 +144,7 @@ class Telemetry:
             links,
             time.time_ns() - round(elapsed * 1e9),
         )
-        return Operation(span, self._durations[name == "process"], labels, now() - elapsed)
+        return Operation(span, self._durations[name == "process"], labels, monotonic() - elapsed)
 
     def _on_state_change(self) -> None:
         state = self._lifecycle.state

@@ -1,0 +1,1 @@
+"""Programs that the tests run as real processes, since they fork, get signals and exit."""
