@@ -56,8 +56,9 @@ class Link:
 
     async def _accept(self, client_socket):
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(_WINDOW)
-        transport, protocol = await loop.connect_accepted_socket(
-            lambda: asyncio.StreamReaderProtocol(reader), client_socket, ssl=self._proxy.tls
+        protocol = asyncio.StreamReaderProtocol(reader)
+        transport, _ = await loop.connect_accepted_socket(
+            lambda: protocol, client_socket, ssl=self._proxy.tls
         )
         if self._proxy.tls:
             transport.set_read_buffer_limits(2 * _WINDOW)
