@@ -11,6 +11,7 @@ import pytest
 
 from aiokafkalite._protocol import consumer_protocol
 from aiokafkalite._protocol.framing import encode_request
+from aiokafkalite._protocol.messages import share_fetch
 from aiokafkalite._protocol.messages.consumer_protocol import (
     ConsumerProtocolAssignment,
     ConsumerProtocolSubscription,
@@ -117,7 +118,8 @@ def test_every_struct_has_the_defaults_of_javas():
             getattr(body.module, f"write_{snake_case(struct.__name__)}")(writer, struct(), version)
             assert writer.buffer.hex() == answer["written"], f"{struct} v{version}"
             compared.add(struct)
-    assert compared == structs_in([body.filled() for body in BODIES])
+    # Java cannot write this one's default, which is null for records that may not be null.
+    assert structs_in([body.filled() for body in BODIES]) - compared == {share_fetch.PartitionData}
 
 
 def test_java_reads_subscriptions_and_assignments():
