@@ -32,6 +32,8 @@ from .state.partition import Record
 from .state.poll_state import Handlers, PollState
 from .state.subscription import Subscription
 
+_LONGEST_DRAIN = 1e9
+"""Stands in for an infinite `drain_timeout`, since a request to stop needs a deadline."""
 _CLOSING_TIME = 2.0
 """What handlers must leave of the time to stop in, for the last commit and leaving the group."""
 
@@ -158,7 +160,7 @@ class ConsumerCore(ClientCore):
         if (handlers := self.poll_state.handlers) is None:
             return STOP_TIMEOUT
         self._is_stop_extended |= self._lifecycle.state is State.RUNNING
-        return STOP_TIMEOUT + handlers.drain_timeout
+        return STOP_TIMEOUT + min(handlers.drain_timeout, _LONGEST_DRAIN)
 
     def before_assign(self, wanted: Collection[TopicPartition]) -> None:
         """Commit for what `assign` drops, and end a membership whose partitions it takes."""

@@ -62,7 +62,13 @@ class OffsetSelector:
 
     def _after(self, records: Iterable[Record]) -> dict[TopicPartition, Entry]:
         entries: dict[TopicPartition, Entry] = {}
+        retry_topics = self._subscription.retry_topics
         for record in records:
+            if retry_topics and record._tenure is None:
+                # It came through a retry topic, and its offset would move the commit back.
+                positions = self._positions(is_in_hook=True).items()
+                entries |= {tp: entry for tp, entry in positions if tp.topic in retry_topics}
+                continue
             partition = TopicPartition(record.topic, record.partition)
             tenure = self._tenure(partition)
             if record._tenure is not None and record._tenure is not tenure:

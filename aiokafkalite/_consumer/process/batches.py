@@ -14,6 +14,7 @@ from typing import Any
 import anyio
 
 from ..._arguments import whole_number
+from ..._runtime.hooks import is_cancelled
 from ..._runtime.waiting import NEVER, Signal, now
 from ...types import OffsetAndMetadata
 from ..read.reader import Mode, Reader
@@ -46,13 +47,16 @@ class Batch:
         self.size = 0
         self.began_at = NEVER
         self.drain_deadline = NEVER
-        self.scope = anyio.CancelScope()
         self._finished = 0
         self._changed = Signal()
 
     @property
     def is_finished(self) -> bool:
         return self._finished == len(self.records)
+
+    @property
+    def has_losses(self) -> bool:
+        return any(state.tenure.has_ended for state in self.parts)
 
     def add(self, state: PartitionState, records: list[Record], size: int) -> None:
         if (part := self.parts.get(state)) is None:
@@ -79,25 +83,19 @@ class Batch:
         self.drain_deadline = min(self.drain_deadline, deadline)
         self._changed.notify()
 
-    def notice_losses(self) -> None:
-        self._changed.notify()
-
     # What `BatchHandling` calls.
 
     def begin(self) -> bool:
-        is_lost = any(state.tenure.has_ended for state in self.parts)
-        return not is_lost and not self.scope.cancel_called
+        return not self.has_losses and not _is_cancelled()
 
     async def pause(self, seconds: float) -> bool:
         due = now() + seconds
         await asyncio.sleep(0)  # The delay may be zero, and the handler may never suspend.
-        return not await self._changed.until(
-            lambda: self.drain_deadline <= due or not self.begin(), due
-        )
+        return not await self._changed.until(lambda: self.drain_deadline <= due, due)
 
     def finish(self, count: int) -> None:
         # A handler that swallowed its cancellation has not finished.
-        if not self.scope.cancel_called and anyio.current_effective_deadline() != -math.inf:
+        if not _is_cancelled():
             self._finished = count
 
 
@@ -129,6 +127,7 @@ class BatchProcessor:
         self._ended = Signal()
         """A batch has been finished or put back."""
         self._task: asyncio.Task[Any] | None = None
+        self._scope = anyio.CancelScope()
         self._error: Exception | None = None
 
     def is_caller(self) -> bool:
@@ -138,7 +137,7 @@ class BatchProcessor:
         return self._batch.unfinished()
 
     async def run(self) -> None:
-        stop_listening = self._assignment.resized.listen(lambda: self._batch.notice_losses())
+        stop_listening = self._assignment.resized.listen(self._notice_losses)
         try:
             # In a task group, a cancellation is repeated until the handler gives way.
             async with anyio.create_task_group() as tasks:
@@ -147,8 +146,6 @@ class BatchProcessor:
             stop_listening()
             self._gate.close()
             self._end_batch()
-            self._assignment.set_bound(None)
-            self._assignment.notify()
         if self._error is not None:
             raise self._error
 
@@ -161,45 +158,49 @@ class BatchProcessor:
         self._assignment.readable.notify()
         if not await self._ended.until(lambda: self._batch is not batch, batch.drain_deadline):
             logger.warning("Cancelling a handler that did not end in time; its batch comes again")
-            batch.scope.cancel()
+            self._scope.cancel()
+
+    def _notice_losses(self) -> None:
+        """A batch with records of a lost partition is put back at once."""
+        if self._batch.has_losses:
+            self._batch.drain_by(now())
 
     async def _work(self) -> None:
         self._task = asyncio.current_task()
-        bound = self._bound
-        while self._error is None and not self._reader.is_closed:
-            try:
-                await self._gather(bound)
-            except Exception as error:
-                self._error = error  # What was gathered is handled first.
-            if self._batch.records:
-                await self._handle(self._batch)
-                self._end_batch()
-                self._commit_soon()
+        while self._goes_on():
+            with anyio.CancelScope() as self._scope:  # It serves until a batch has to be cancelled.
+                while self._goes_on() and not self._scope.cancel_called:
+                    await self._gather_and_handle(self._batch)
+                    self._end_batch()
+                    self._commit_soon()
+            self._end_batch()
 
-    async def _gather(self, bound: Callable[[PartitionState], float]) -> None:
-        batch = self._batch
-        while not self._is_due() and not self._reader.is_closed:
-            limit, deadline = (
-                self._max_records - len(batch.records),
-                batch.began_at + self._max_wait,
-            )
-            room = partial(_fixed_room, self._memory_limit - batch.size)
-            await self._reader.read(
-                Mode.RAW, limit, deadline, bound, self._is_due, room, self._admit
-            )
+    def _goes_on(self) -> bool:
+        return self._error is None and not self._reader.is_closed
 
-    async def _handle(self, batch: Batch) -> None:
+    async def _gather_and_handle(self, batch: Batch) -> None:
+        try:
+            while not self._is_due() and not self._reader.is_closed:
+                limit = self._max_records - len(batch.records)
+                deadline = batch.began_at + self._max_wait
+                room = partial(_fixed_room, self._memory_limit - batch.size)
+                await self._reader.read(
+                    Mode.RAW, limit, deadline, None, self._is_due, room, self._admit
+                )
+        except Exception as error:
+            self._error = error  # What was gathered is handled first.
+        if not batch.records:
+            return
         # This counts as waiting for records, so `max_poll_interval_ms` does not limit a handler.
         self._poll_state.enter()
         try:
-            with batch.scope:
-                await BatchHandling(self._handling, batch.records, batch).handle()
+            await BatchHandling(self._handling, batch.records, batch).handle()
         except asyncio.CancelledError as cause:
             if anyio.current_effective_deadline() == -math.inf:
                 raise
-            error = RuntimeError("The handler of a batch was cancelled")
-            error.__cause__ = cause
-            self._fail(batch, error)
+            failure = RuntimeError("The handler of a batch was cancelled")
+            failure.__cause__ = cause
+            self._fail(batch, failure)
         except Exception as error:
             self._fail(batch, error)
         finally:
@@ -219,9 +220,10 @@ class BatchProcessor:
             state.track(None)
             if not is_finished and (first := batch.first_unfinished(state)) is not None:
                 self._assignment.put_back(state, first, part.seeks)
+            if not is_finished or state.seeks != part.seeks:
+                state.set_delayed(False)
+                self._assignment.notify((state,))
         self._batch = Batch()
-        if not is_finished or any(state.seeks != part.seeks for state, part in batch.parts.items()):
-            self._assignment.notify(batch.parts)
         self._ended.notify()
 
     # What the reader calls.
@@ -235,17 +237,24 @@ class BatchProcessor:
             or now() >= batch.began_at + self._max_wait
         )
 
-    def _bound(self, state: PartitionState) -> float:
-        # Offsets stay in order only if what was taken before a seek is done first.
-        part = self._batch.parts.get(state)
-        return math.inf if part is None or part.seeks == state.seeks else -math.inf
-
     def _admit(self, state: PartitionState, records: list[Record], size: int) -> list[Record]:
-        batch, records = self._batch, self._gate.admit(state, records, size)
+        batch = self._batch
+        if (part := batch.parts.get(state)) is None:
+            if records := self._gate.admit(state, records, size):
+                state.track(partial(batch.first_unfinished, state))
+        elif part.seeks == state.seeks:
+            records = self._gate.admit(state, records, size)
+        else:
+            # Offsets stay in order only if what was taken before a seek is done first.
+            state.set_delayed(True)
+            return []
         if records:
-            state.track(partial(batch.first_unfinished, state))
             batch.add(state, records, size * len(records))
         return records
+
+
+def _is_cancelled() -> bool:
+    return is_cancelled() and anyio.current_effective_deadline() == -math.inf
 
 
 def _fixed_room(room: float, state: PartitionState) -> float:

@@ -22,6 +22,7 @@ from .calls import Attempt, Counters, Handler, is_async, name_of, timeout_error
 
 logger = logging.getLogger("aiokafkalite")
 
+_QUICK_CALL = 0.25
 _PROCESS_GRACE = 10.0
 """A process enforces its own timeout. This much later it counts as stuck in native code."""
 
@@ -37,7 +38,10 @@ class ExecutorError(Exception):
 
 
 class ExecutorCalls:
-    """An attempt is made between `reserve` and `release`, so that it seldom has to queue."""
+    """An attempt is made between `reserve` and `release`, so that few queue in the executor.
+
+    What queues there counts as begun, and a hand-over has to wait for it.
+    """
 
     holds_loop = False
 
@@ -63,9 +67,11 @@ class ExecutorCalls:
         self._executor = executor
         self._timeout = timeout
         # Executors have no public size. Without one, attempts queue inside the executor instead.
-        self._free = asyncio.Semaphore(getattr(executor, "_max_workers", None) or 2**31)
+        self._workers: int = getattr(executor, "_max_workers", None) or 0
+        self._free = asyncio.Semaphore(self._workers or 2**31)
+        self._queues_ahead = False
         self._kept = 0
-        """How many of the next releases are void, because an overdue handler keeps its worker."""
+        """How many of the next releases are void, as when an overdue handler keeps its worker."""
 
     def is_caller(self) -> bool:
         return _calling.get() is self
@@ -93,12 +99,23 @@ class ExecutorCalls:
         finally:
             if not future.done() and not future.cancel():
                 self._leave_running(ended)
+            if call.began_at is not None:
+                self._set_queues_ahead(now() - call.began_at < _QUICK_CALL)
         try:
             error = future.result()
         except BaseException as failure:
             raise ExecutorError(_explained(failure, self._handler)) from None
         if error is not None:
             raise error
+
+    def _set_queues_ahead(self, queues_ahead: bool) -> None:
+        """While calls are quick, each thread has its next ready, and never waits for the loop."""
+        if queues_ahead and not self._queues_ahead:
+            for _ in range(self._workers):
+                self.release()
+        elif self._queues_ahead and not queues_ahead:
+            self._kept += self._workers
+        self._queues_ahead = queues_ahead
 
     def _submit(self, call: "_Call") -> Future[Exception | None]:
         try:
@@ -196,15 +213,26 @@ def _alarm(timeout: float | None) -> Iterator[None]:
 
 def _portable(error: Exception) -> Exception:
     """Prepare `error` for pickling. One that failed to unpickle would break the whole pool."""
-    note = "In the executor's process:\n" + "".join(traceback.format_exception(error)).rstrip()
-    error.add_note(note)
-    # The nearest class that can travel keeps `retry_on` working.
-    kinds = [kind for kind in type(error).__mro__ if issubclass(kind, Exception)]
-    for candidate in (error, *(_Rebuilt(kind, str(error), note) for kind in kinds)):
+    trace = "".join(traceback.format_exception(error)).rstrip()
+    error.add_note(f"In the executor's process:\n{trace}")
+    message = str(error)
+    with contextlib.suppress(Exception):
+        if str(_copied(error)) == message:
+            return error
+    attributes = {}
+    for name, value in vars(error).items():
         with contextlib.suppress(Exception):
-            str(pickle.loads(pickle.dumps(candidate)))
-            return candidate
-    return RuntimeError(note)
+            attributes[name] = _copied(value)
+    # The nearest class that can travel keeps `retry_on` working.
+    for kind in type(error).__mro__:
+        with contextlib.suppress(Exception):
+            str(_copied(rebuilt := _Rebuilt(kind, message, attributes)))
+            return rebuilt
+    return RuntimeError(trace)
+
+
+def _copied(value: object) -> object:
+    return pickle.loads(pickle.dumps(value))
 
 
 class _Rebuilt(Exception):
@@ -214,10 +242,10 @@ class _Rebuilt(Exception):
         return _rebuild, self.args
 
 
-def _rebuild(kind: type[Exception], message: str, note: str) -> Exception:
+def _rebuild(kind: type[Exception], message: str, attributes: dict[str, object]) -> Exception:
     error = kind.__new__(kind)
     error.args = (message,)
-    error.add_note(note)
+    vars(error).update(attributes)
     return error
 
 

@@ -33,8 +33,10 @@ class BatchHandling:
 
     async def handle(self) -> None:
         """Return when the batch is finished or its claim has ended."""
-        error = await self._prepare() if self._handling.must_prepare else None
-        self._finish_before(0)
+        error = None
+        if self._handling.must_prepare:
+            error = await self._prepare()
+            self._finish_before(0)
         # What precedes a record that cannot be deserialized is handled first, as under `process`.
         if self._records and not await self._handle(0, len(self._records), 0):
             return
@@ -72,7 +74,8 @@ class BatchHandling:
         # Retries at every level would multiply the wait. A record that stands alone has them
         # again, so that it is not blamed for one passing error.
         retries = handling.retries_for(first) if is_alone else 0 if attempts else handling.retries
-        outcome = await handling.run(self._records[start:end], self._claim, retries)
+        records = self._records[start:end] if attempts else self._records
+        outcome = await handling.run(records, self._claim, retries)
         if outcome is False:
             return False
         if outcome is not True:

@@ -80,7 +80,7 @@ class PartitionState(handover.Place):
         self.was_opened = phase is Phase.OPEN
         self.is_paused = False
         self.is_delayed = False
-        """Its next record waits in a retry topic, and is not yet due."""
+        """A read's gate holds its next record back, as one in a retry topic until it is due."""
         self.is_unsubscribed = False
         self.seeks = 0
         """Counts seeks, so that nothing begun before one is applied after it."""

@@ -10,6 +10,7 @@ class Refused(ConnectionError):
 
     def __init__(self, host, port):
         super().__init__(f"{host}:{port} refused")
+        self.port, self.socket = port, threading.Lock()
 
 
 def by_value(record):

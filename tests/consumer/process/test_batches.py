@@ -225,6 +225,16 @@ async def test_only_a_record_that_the_deserializer_rejects_is_blamed(scene, erro
     assert await scene.committed() == (2 if is_outage else 5)
 
 
+async def test_what_follows_a_seek_goes_into_the_next_batch(scene):
+    await scene.fill(distinct(3))
+    store = Store()
+    async with scene.batching(store, max_wait=0.5) as consumer:
+        await eventually(lambda: consumer.metrics().records_consumed == 3)
+        consumer.seek(TopicPartition(scene.topic, 0), 1)
+        await eventually(lambda: consumer.metrics().records_consumed == 5)
+    assert store.batches == [[0, 1, 2], [1, 2]]
+
+
 async def test_a_handler_may_seek_and_stop(scene):
     await scene.fill(distinct(6))
     firsts = []

@@ -162,7 +162,11 @@ async def test_a_handler_in_a_thread_may_stop_the_consumer(scene, threads):
 async def test_errors_and_timeouts_in_a_process_leave_its_pool_working(scene, processes):
     await scene.fill(distinct(5))
     dead = await scene.broker.create_topic()
-    options = {"handler_timeout": 0.3, "retries": 1, "retry_on": ConnectionError}
+    options = {
+        "handler_timeout": 0.3,
+        "retries": 1,
+        "retry_on": lambda error: vars(error).get("port"),
+    }
     async with (
         scene.producer() as producer,
         scene.processing(

@@ -205,6 +205,21 @@ async def test_of_a_batch_only_the_record_at_fault_waits(scene, producer, retry)
     assert (await scene.committed(), await scene.committed(0, retry)) == (4, 1)
 
 
+async def test_committing_a_retried_record_does_not_move_a_commit_back(scene, producer, retry):
+    await scene.fill([b"same"] * 3)
+    flaky, committed = Flaky(), []
+
+    async def handler(record):
+        await flaky(record)
+        await consumer.commit(record)
+        committed.append(await consumer.committed(TopicPartition(scene.topic, 0)))
+
+    options = {"retry_topics": {retry: 0.2}, "producer": producer}
+    async with scene.processing(handler, {"enable_auto_commit": False}, **options) as consumer:
+        await eventually(lambda: len(committed) == 3)
+    assert max(committed) == committed[-1] == 3
+
+
 async def test_they_need_a_group_and_a_different_dead_letter_topic(scene, producer, retry):
     await scene.fill(distinct(1))
     options = {"retry_topics": {retry: 1}, "producer": producer}
