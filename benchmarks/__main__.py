@@ -85,6 +85,7 @@ def main():
             node = stack.enter_context(TlsNode(folder, jvm_options=["-Xms1g", "-Xmx1g"]))
             servers, broker = node.bootstrap_servers, f"Kafka {node.version} on the same machine"
         runner = Runner(stack.enter_context(contextlib.closing(RealKafka(servers))), node, folder)
+        stack.callback(runner.close)
         if node is None:
             stack.callback(runner.delete_topics)
         for suite, names in suites.items():

@@ -20,6 +20,7 @@ class Job(msgspec.Struct):
     topic: str
     group: str
     cafile: str | None = None
+    registry_url: str | None = None
 
 
 class Result(msgspec.Struct):

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import aiokafkalite
-from benchmarks.workloads import JAVA, OURS, WORKLOADS
+from benchmarks.workloads import FLOOR, JAVA, OURS, WORKLOADS
 
 
 def median(rounds, figure):
@@ -83,7 +83,7 @@ def _processor():
 
 
 def render(results, broker, rounds, scale):
-    clients = dict.fromkeys(client for _, client in results if client != JAVA)
+    clients = dict.fromkeys(client for _, client in results if client not in (JAVA, FLOOR))
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
     setting = (
         f"Median (least to most) of {rounds} interleaved rounds at scale {scale:g}, on {broker}. "

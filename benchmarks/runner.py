@@ -1,6 +1,7 @@
 """Runs one client on one workload, in a process of its own, and checks that the records arrived."""
 
 import asyncio
+import contextlib
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import msgspec
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
+from aiokafkalite.testing import EmbeddedRegistry
 from benchmarks import workloads
 from benchmarks.measurement import Job, Result
 from benchmarks.workloads import JAVA, Workload
@@ -30,6 +32,26 @@ class Runner:
         self._folder = folder
         self._filled = {}
         self._outputs = {}
+        self._servers = contextlib.ExitStack()
+        self._registry = None
+
+    def close(self):
+        self._servers.close()
+
+    def _registry_url(self):
+        self._registry = self._registry or self._servers.enter_context(EmbeddedRegistry())
+        return self._registry.url
+
+    @contextlib.contextmanager
+    def _bootstrap_servers(self, round_trip_ms):
+        """The proxy keeps every request, so each run gets a new one."""
+        if not round_trip_ms:
+            yield self._kafka.bootstrap_servers
+            return
+        command = [sys.executable, "-m", "benchmarks.proxy"]
+        command += self._kafka.bootstrap_servers, str(round_trip_ms)
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as proxy:
+            yield proxy.stdout.readline().decode().strip()
 
     def measure(self, client, workload):
         if not workload.produces:
@@ -74,7 +96,13 @@ class Runner:
             asyncio.run(self._kafka.delete_topic(topic))
 
     def _run(self, client, workload, topic):
-        job = Job(client, workload, self._kafka.bootstrap_servers, topic, unique_name("bench"))
+        with self._bootstrap_servers(workload.round_trip_ms) as servers:
+            return self._run_job(Job(client, workload, servers, topic, unique_name("bench")))
+
+    def _run_job(self, job):
+        client, workload = job.client, job.workload
+        if workload.typed == "avro":
+            job.registry_url = self._registry_url()
         if workload.tls:
             job.servers, job.cafile = self._node.address("TLS"), str(self._node.cafile)
         worker = [sys.executable, "-m", "benchmarks.worker", msgspec.json.encode(job)]

@@ -5,10 +5,15 @@ import random
 
 import msgspec
 
+from benchmarks.orders import random_order
+
 OURS = "aiokafkalite"
 PYTHON_CLIENTS = (OURS, "confluent-kafka", "aiokafka")
 JAVA = "Java"
-CLIENTS = (*PYTHON_CLIENTS, JAVA)
+FLOOR = "floor"
+CLIENTS = (*PYTHON_CLIENTS, JAVA, FLOOR)
+WITH_FLOOR = (*PYTHON_CLIENTS, FLOOR)
+WITH_CONFLUENT = (OURS, "confluent-kafka")
 
 # Every client gets these, with acks=all, idempotence, murmur2, CRC checks and read_committed.
 BATCH_SIZE = 256 * 1024
@@ -31,6 +36,8 @@ class Workload(msgspec.Struct, frozen=True):
     keys: int | None = None  # how many distinct ones
     group_protocol: str | None = None
     json: bool = False  # values are objects, serialized as JSON, and records have two headers
+    typed: str | None = None  # values are `Order`s, as "json" or "avro", with two headers
+    round_trip_ms: int = 0  # added by a proxy in a process of its own
     tls: bool = False
     uvloop: bool = False
     pure: bool = False  # with the client's compiled extensions off
@@ -39,24 +46,43 @@ class Workload(msgspec.Struct, frozen=True):
 
     @property
     def produces(self):
-        return self.action in ("produce", "acknowledge")
+        return self.action.startswith(("produce", "acknowledge"))
 
     def but(self, **changes):
         return msgspec.structs.replace(self, **changes)
 
 
+_TYPED = Workload("", "produce_typed", 300_000, typed="json", clients=WITH_CONFLUENT)
 PEERS = {
+    "produce-struct": _TYPED.but(title="Send a Struct as JSON, two headers"),
+    "produce-avro": _TYPED.but(
+        title="Send it as Avro, with a registry", typed="avro", count=50_000
+    ),
     "produce": Workload("Produce 100 B", "produce", 1_000_000, clients=CLIENTS),
-    "poll": Workload("`poll` 100 B", "poll", 3_000_000, clients=CLIENTS),
+    "poll": Workload("`poll` 100 B", "poll", 3_000_000, clients=(*PYTHON_CLIENTS, JAVA)),
     "iterate": Workload("`async for` 100 B", "iterate", 1_000_000),
-    "produce-10k": Workload("Produce 10 KB", "produce", 50_000, size=10_000),
+    "produce-10k": Workload("Produce 10 KB", "produce", 50_000, size=10_000, clients=WITH_FLOOR),
     "poll-10k": Workload("`poll` 10 KB", "poll", 50_000, size=10_000),
     "produce-zstd": Workload("Produce 100 B of text, zstd", "produce", 1_000_000, codec="zstd"),
     "poll-zstd": Workload("`poll` 100 B of text, zstd", "poll", 3_000_000, codec="zstd"),
     "concurrent": Workload(
-        "200 tasks awaiting acks", "acknowledge", 100_000, linger_ms=0, tasks=200
+        "200 tasks awaiting acks",
+        "acknowledge",
+        100_000,
+        linger_ms=0,
+        tasks=200,
+        clients=WITH_FLOOR,
     ),
-    "sequential": Workload("One awaited send at a time", "acknowledge", 5000, linger_ms=0),
+    "sequential": Workload(
+        "One awaited send at a time", "acknowledge", 5000, linger_ms=0, clients=WITH_FLOOR
+    ),
+    "produce-distant": Workload(
+        "Produce 100 B, 40 ms round trip",
+        "produce",
+        300_000,
+        round_trip_ms=40,
+        clients=WITH_CONFLUENT,
+    ),
 }
 
 
@@ -77,6 +103,12 @@ _BARE = PEERS["poll"].but(
     group_protocol="classic",
     clients=(OURS,),
 )
+_SPANS = _TYPED.but(
+    title="Send a Struct with a span and `inject` by hand, 1% sampled",
+    action="produce_with_spans",
+    count=40_000,
+    clients=(OURS,),
+)
 SCALING = {
     "group-classic": _variant("poll", "classic group", group_protocol="classic"),
     "group-consumer": _variant("poll", "KIP-848 group", group_protocol="consumer"),
@@ -87,6 +119,10 @@ SCALING = {
     "crowd": _variant("concurrent", "but 10,000 of them", tasks=10_000),
     "produce-json": _variant("produce", "JSON and two headers", json=True),
     "poll-json": _variant("poll", "JSON and two headers", json=True, count=1_000_000),
+    "spans-by-hand": _SPANS,
+    "produce-traced": _SPANS.but(
+        title="`TracedProducer`, 1% sampled", action="produce_traced", baseline="spans-by-hand"
+    ),
     "produce-tls": _variant("produce", "TLS", tls=True),
     "poll-tls": _variant("poll", "TLS", tls=True),
     "produce-uvloop": _variant("produce", "uvloop", uvloop=True),
@@ -131,6 +167,8 @@ def records(workload):
     words = [generator.randbytes(generator.randint(1, 4)).hex() for _ in range(500)]
 
     def value():
+        if workload.typed:
+            return random_order(generator)
         if workload.json:
             return {"id": generator.randrange(10**8, 10**9), "note": generator.randbytes(37).hex()}
         if not workload.codec:

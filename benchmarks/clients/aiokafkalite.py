@@ -7,6 +7,7 @@ import msgspec
 from aiokafkalite import Consumer, Producer, TopicPartition
 from aiokafkalite.serializers import Json
 from benchmarks import workloads
+from benchmarks.orders import AVRO_SCHEMA, Order
 
 _JSON_AROUND_NOTE = len('{"id":123456789,"note":""}')
 
@@ -21,10 +22,20 @@ def _connection(job):
     return {"bootstrap_servers": job.servers, **tls}
 
 
-def _producer(job):
-    return Producer(
+def _serializer(job):
+    if job.workload.typed == "avro":
+        from aiokafkalite.serializers import Avro, SchemaRegistry
+
+        return Avro(AVRO_SCHEMA, type=Order, registry=SchemaRegistry(job.registry_url))
+    if job.workload.typed:
+        return Json(Order)
+    return Json() if job.workload.json else None
+
+
+def _producer(job, kind=Producer):
+    return kind(
         **_connection(job),
-        value_serializer=Json() if job.workload.json else None,
+        value_serializer=_serializer(job),
         acks="all",
         enable_idempotence=True,
         batch_size=workloads.BATCH_SIZE,
@@ -37,7 +48,7 @@ def _producer(job):
 async def produce(job, meter):
     topic, records = job.topic, workloads.records(job.workload)
     async with _producer(job) as producer:
-        await producer.send_and_wait(topic, b"warm")
+        await producer.send_and_wait(topic, {} if job.workload.json else b"warm")
         meter.start()
         if job.workload.json:
             for key, value in records:
@@ -45,6 +56,49 @@ async def produce(job, meter):
         else:
             for key, value in records:
                 await producer.send(topic, value, key)
+        await producer.flush()
+        meter.stop()
+
+
+async def produce_typed(job, meter, kind=Producer):
+    topic, records, headers = job.topic, workloads.records(job.workload), workloads.HEADERS
+    async with _producer(job, kind) as producer:
+        await producer.send_and_wait(topic, next(workloads.records(job.workload))[1])
+        meter.start()
+        for key, value in records:
+            await producer.send(topic, value, key, headers=headers)
+        await producer.flush()
+        meter.stop()
+
+
+def _sample_one_in_a_hundred():
+    from opentelemetry import trace
+    from opentelemetry.sdk.trace import TracerProvider, sampling
+
+    trace.set_tracer_provider(TracerProvider(sampling.ParentBasedTraceIdRatio(0.01)))
+    return trace
+
+
+async def produce_traced(job, meter):
+    from aiokafkalite.integrations.opentelemetry import TracedProducer
+
+    _sample_one_in_a_hundred()
+    await produce_typed(job, meter, TracedProducer)
+
+
+async def produce_with_spans(job, meter):
+    from opentelemetry.propagate import inject
+
+    trace = _sample_one_in_a_hundred()
+    tracer, topic, records = trace.get_tracer("bench"), job.topic, workloads.records(job.workload)
+    async with _producer(job) as producer:
+        await producer.send_and_wait(topic, next(workloads.records(job.workload))[1])
+        meter.start()
+        for key, value in records:
+            with tracer.start_as_current_span(f"send {topic}", kind=trace.SpanKind.PRODUCER):
+                headers = dict(workloads.HEADERS)
+                inject(headers)
+                await producer.send(topic, value, key, headers=headers)
         await producer.flush()
         meter.stop()
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import functools
 import threading
 
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
 
 from benchmarks import workloads
+from benchmarks.orders import AVRO_SCHEMA
 
 
 def _producer(job, extra_settings):
@@ -46,6 +48,40 @@ def produce(job, meter):
         while True:
             try:
                 producer.produce(topic, value, key)
+                break
+            except BufferError:
+                producer.poll(0.005)
+    producer.flush()
+    meter.stop()
+
+
+def _encoder(job):
+    """Return what turns an `Order` into bytes."""
+    if job.workload.typed == "json":
+        return msgspec.json.Encoder().encode
+    from confluent_kafka.schema_registry import SchemaRegistryClient
+    from confluent_kafka.schema_registry.avro import AvroSerializer
+    from confluent_kafka.serialization import MessageField, SerializationContext
+
+    serializer = AvroSerializer(
+        SchemaRegistryClient({"url": job.registry_url}),
+        AVRO_SCHEMA,
+        lambda order, _context: msgspec.structs.asdict(order),
+    )
+    return functools.partial(serializer, ctx=SerializationContext(job.topic, MessageField.VALUE))
+
+
+def produce_typed(job, meter):
+    topic, records, headers = job.topic, workloads.records(job.workload), list(workloads.HEADERS)
+    producer = _producer(job, {"delivery.report.only.error": True, "on_delivery": _raise})
+    encode = _encoder(job)
+    encode(next(workloads.records(job.workload))[1])  # It registers the schema.
+    meter.start()
+    for key, value in records:
+        data = encode(value)
+        while True:
+            try:
+                producer.produce(topic, data, key, headers=headers)
                 break
             except BufferError:
                 producer.poll(0.005)
