@@ -72,6 +72,7 @@ class Registered(ABC, Gives[T]):
         self._use_latest_version = use_latest_version
         self._normalize = normalize
         self._references = tuple(references)
+        self._shortest_marker = len(_wire.write_marker(0, None if self._indexes is None else [0]))
         self._writers: dict[str, tuple[bytes, Callable[[T], bytes]]] = {}
         """The marker and the encoder of each subject."""
         self._decoders: dict[_wire.Origin, Callable[[bytes], T]] = {}
@@ -101,10 +102,21 @@ class Registered(ABC, Gives[T]):
         """Decode `data`. The result is awaitable only when the registry must be asked."""
         if self._registry is None:
             return self._decode(data)
-        origin, data = self._split(data, context := context or _NO_CONTEXT)
+        if context is None:
+            context = _NO_CONTEXT
+        # Most records begin with the shortest marker, and one that is known needs no checking.
+        origin = data[: self._shortest_marker], context.topic, context.is_key
         decode = self._decoders.get(origin)
-        if decode is None:
-            return self._deserialize_first(self._registry, origin, data, context)
+        is_overruled = self._has_own_strategy or (
+            context.headers and _wire.header_marker(context) is not None
+        )
+        if decode is None or is_overruled:
+            origin, data = self._split(data, context)
+            decode = self._decoders.get(origin)
+            if decode is None:
+                return self._deserialize_first(self._registry, origin, data, context)
+        else:
+            data = data[self._shortest_marker :]
         try:
             return decode(data)
         except Exception as error:
