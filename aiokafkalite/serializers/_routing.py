@@ -1,10 +1,9 @@
 """Serializers that choose another, by a record's topic or by its type."""
 
-import contextlib
-import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
+from .._runtime.hooks import close_hooks, configure_hooks, is_pending
 from ..errors import ConfigError, SerializationError
 from . import _wire
 from ._interface import (
@@ -65,19 +64,15 @@ class _Route:
 class _Router(Gives[T]):
     def __init__(self, routes: Iterable[_Route], default: object) -> None:
         self._default = None if default is None else _Route(default)
-        members = [*(route.member for route in routes), default]
-        self._members = list({id(member): member for member in members}.values())
+        self._members = [*(route.member for route in routes), default]
 
     async def configure(self, settings: Mapping[str, object]) -> None:
         """Pass the client's settings on to each serializer that has this method, once."""
-        for member in self._members:
-            await _call(member, "configure", settings)
+        await configure_hooks(self._members, settings)
 
     async def close(self) -> None:
-        """Close each serializer that has this method, even if another raises."""
-        async with contextlib.AsyncExitStack() as stack:
-            for member in reversed(self._members):
-                stack.push_async_callback(_call, member, "close")
+        """Close each serializer that has this method. What one raises is logged."""
+        await close_hooks(self._members)
 
 
 class ByTopic(_Router[T]):
@@ -212,10 +207,10 @@ class ByType(_Router[T]):
                 found = member._record_names(schema, _wire.read_marker(origin[0])[1])
             names = [(name, self._reader_of(name, schema.type)) for name in found]
             remember(self._names, origin, names, _MAX_SCHEMAS)
-            value = self._read_named(names, payload, data, context)
+            value: Any = self._read_named(names, payload, data, context)
         else:
             value = self._read(self._default, "a schema in another format", data, context)
-        result: T = await value if inspect.isawaitable(value) else value
+        result: T = await value if is_pending(value) else value
         return result
 
     def _reader_of(self, name: str, schema_type: str) -> _Route | None:
@@ -235,7 +230,7 @@ class ByType(_Router[T]):
     ) -> T | Awaitable[T]:
         branch = 0 if len(names) == 1 else _wire.read_zigzag(payload, 0)[0]
         if not 0 <= branch < len(names):
-            raise ValueError(f"a union of {len(names)} has no branch {branch}")
+            raise ValueError(f"the schema's union of {len(names)} has no branch {branch}")
         name, route = names[branch]
         return self._read(route, name or "a schema without a name", data, context)
 
@@ -274,9 +269,3 @@ def uses_registry(hook: object) -> bool:
     if isinstance(hook, _Router):
         return any(map(uses_registry, hook._members))
     return isinstance(hook, Registered) and hook._registry is not None
-
-
-async def _call(member: object, name: str, *arguments: object) -> None:
-    method = getattr(member, name, None)
-    if callable(method) and inspect.isawaitable(result := method(*arguments)):
-        await result

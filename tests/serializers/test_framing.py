@@ -78,6 +78,14 @@ async def test_record_in_another_format_is_refused(registry):
         await load(Avro(registry=registry), data)
 
 
+async def test_header_overrules_a_payload_that_begins_like_a_known_marker(server, registry):
+    first = await dump(Avro("int", registry=registry), 1)
+    header = b"\0" + server.register("other", '"bytes"').to_bytes(4)
+    avro = Avro(registry=registry)
+    assert await load(avro, first) == 1
+    assert await load(avro, first, VALUE._replace(headers=[("__value_schema_id", header)])) == first
+
+
 async def test_another_records_schema_header_is_not_passed_on(registry):
     context = SerializationContext("orders", [("__value_schema_id", b"\1" + bytes(16))])
     avro = Avro(CUSTOMER, registry=registry)

@@ -13,6 +13,7 @@ from aiokafkalite.serializers import (
     ByType,
     Json,
     Protobuf,
+    SchemaRegistry,
     SerializationContext,
     String,
 )
@@ -132,9 +133,15 @@ async def test_each_member_is_configured_and_closed_once(embedded_broker, caplog
     assert "cannot close" in caplog.text
 
 
+@pytest.fixture
+async def either_registry(any_registry):
+    async with SchemaRegistry(any_registry.url) as registry:
+        yield registry
+
+
 @pytest.mark.parametrize("strategy", ["record", "topic_record"])
-async def test_types_of_every_format_share_a_topic(registry, strategy):
-    options = {"registry": registry, "subject_strategy": strategy}
+async def test_types_of_every_format_share_a_topic(either_registry, strategy):
+    options = {"registry": either_registry, "subject_strategy": strategy}
     members = {cls: Protobuf(cls, **options) for cls in (Invoice, Refund)}
     members |= {Order: Json(Order, **options), Placed: Avro(type=Placed, **options)}
     members |= {Paid: Avro(PAID, type=Paid, **options)}
