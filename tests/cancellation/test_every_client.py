@@ -4,8 +4,8 @@ import pytest
 
 from aiokafkalite import Admin, Client, Consumer, Producer
 from tests.cancellation.driver import covers, sweep
+from tests.runtime.test_lifecycle import is_alone
 from tests.support.waiting import eventually
-from tests.test_lifecycle import is_alone
 
 ROLES = [Admin, Client, Consumer, Producer]
 pytestmark = pytest.mark.parametrize("role", ROLES)
