@@ -55,7 +55,7 @@ async def test_fetches_shrink_to_what_the_link_carries_and_grow_again(real_broke
     topic = await real_broker.create_topic()
     real_proxy.slow_down(bytes_per_second=MEGABIT)
     await write(real_broker, topic, [bytes(100_000)])
-    async with consumer_for(real_proxy, topic) as consumer:
+    async with consumer_for(real_proxy, topic, max_partition_fetch_bytes=2**23) as consumer:
         await take(consumer, 1)
         await eventually(lambda: real_proxy.requests("Fetch")[-1].message.max_bytes < 2**20)
         real_proxy.slow_down()
