@@ -48,7 +48,7 @@ def measure(
         handlers_running=counters.running,
         records_retried=counters.retried,
         records_dead_lettered=counters.dead_lettered,
-        oldest_unfinished_age_s=now() - min(taken_at) if taken_at else 0.0,
+        oldest_unfinished_age_s=max(0.0, now() - min(taken_at)) if taken_at else 0.0,
         buffer_used_bytes=core.fetcher.budget.used if core else 0,
         buffer_total_bytes=settings["fetch_buffer_bytes"],
         network=network,

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, cast
 
+from ..._clock import monotonic
 from ..._runtime.hooks import is_pending
 from ..._runtime.waiting import now
 
@@ -73,11 +74,11 @@ class LoopCalls:
             raise timeout_error(self._timeout)
 
     async def _call_plain(self, argument: object) -> None:
-        began_at = now()
+        began_at = monotonic()
         try:
             outcome: Any = self._handler(argument)
         finally:
-            self._note_hold(now() - began_at)
+            self._note_hold(monotonic() - began_at)
         if is_pending(outcome):
             self.holds_loop = False  # It only leads to an async function, as a lambda may.
             await outcome

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future
 from dataclasses import dataclass
 
+from ..._clock import monotonic
 from ..._runtime.hooks import is_pending
 from ..._runtime.waiting import NEVER, Signal, now
 from ...errors import ArgumentTypeError
@@ -100,7 +101,7 @@ class ExecutorCalls:
             if not future.done() and not future.cancel():
                 self._leave_running(ended)
             if call.began_at is not None:
-                self._set_queues_ahead(now() - call.began_at < _QUICK_CALL)
+                self._set_queues_ahead(monotonic() - call.began_at < _QUICK_CALL)
         try:
             error = future.result()
         except BaseException as failure:
@@ -134,12 +135,12 @@ class ExecutorCalls:
             return
         while not future.done():
             if call.began_at is None and stuck_at == NEVER and future.running():
-                stuck_at = now() + timeout + _PROCESS_GRACE
+                stuck_at = monotonic() + timeout + _PROCESS_GRACE
             deadline = stuck_at if call.began_at is None else call.began_at + timeout
-            if now() >= deadline:
+            if monotonic() >= deadline:
                 raise timeout_error(timeout)
             # A call that has not begun yet cannot be overdue sooner than one timeout from now.
-            await ended.wait(min(deadline, now() + timeout))
+            await ended.wait(now() + min(deadline - monotonic(), timeout))
 
     def _leave_running(self, ended: Signal) -> None:
         def on_end() -> None:
@@ -165,11 +166,12 @@ class _Call:
     timeout: float | None
     consumer_pid: int
     began_at: float | None = None
+    """By the system's clock, since the executor has no event loop to ask."""
 
     def run(self) -> Exception | None:
         """Return the handler's error, so that whatever the future raises is the executor's."""
         is_remote = os.getpid() != self.consumer_pid
-        self.began_at = now()
+        self.began_at = monotonic()
         try:
             with _alarm(self.timeout) if is_remote else contextlib.nullcontext():
                 outcome = self.handler(self.argument)
@@ -182,7 +184,7 @@ class _Call:
             if inspect.iscoroutine(outcome):
                 outcome.close()
             raise _not_plain(self.handler)
-        if self.timeout is not None and now() - self.began_at > self.timeout:
+        if self.timeout is not None and monotonic() - self.began_at > self.timeout:
             return timeout_error(self.timeout)
         return None
 

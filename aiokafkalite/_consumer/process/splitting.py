@@ -3,8 +3,8 @@
 import asyncio
 from typing import Protocol
 
+from ..._clock import monotonic
 from ..._records.public import ConsumerRecord
-from ..._runtime.waiting import now
 from ..state.partition import Record
 from .forwarding import describe
 from .handling import Claim, Handling
@@ -44,7 +44,7 @@ class BatchHandling:
             raise error
 
     async def _prepare(self) -> Exception | None:
-        handling, yield_at = self._handling, now() + _TIME_SLICE
+        handling, yield_at = self._handling, monotonic() + _TIME_SLICE
         records: list[Record] = []
         places: list[int] = []
         self._records, self._places = records, places
@@ -62,9 +62,9 @@ class BatchHandling:
             elif not record:
                 self._end = place
                 break
-            if now() >= yield_at:
+            if monotonic() >= yield_at:
                 await asyncio.sleep(0)
-                yield_at = now() + _TIME_SLICE
+                yield_at = monotonic() + _TIME_SLICE
         return None
 
     async def _handle(self, start: int, end: int, attempts: int) -> bool:

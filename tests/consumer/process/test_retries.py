@@ -12,7 +12,7 @@ import pytest
 from aiokafkalite._consumer import core
 from aiokafkalite._consumer.process.retries import RetryPolicy
 from aiokafkalite.errors import ArgumentError, ArgumentTypeError
-from tests.consumer.process.scenes import Gated, distinct
+from tests.consumer.process.scenes import Gated, Scene, distinct
 from tests.support.waiting import eventually
 
 
@@ -152,3 +152,27 @@ async def test_bad_arguments_are_refused_by_name(scene, method):
         ]:
             with pytest.raises((ArgumentError, ArgumentTypeError), match=name):
                 await getattr(consumer, method)(Gated(), **{name: value})
+
+
+async def test_a_retry_for_a_lost_partition_does_not_keep_its_key_from_the_next_tenure(
+    broker, proxy
+):
+    scene, seen = Scene(broker), []
+    await scene.fill([b"same"])
+
+    async def handler(record):
+        seen.append(record.offset)
+        if len(seen) == 1:
+            raise LookupError
+
+    direct, scene.servers = scene.servers, proxy.bootstrap_servers
+    async with scene.processing(handler, {"session_timeout_ms": 600}, retry_delays=[600]):
+        await eventually(lambda: seen)
+        proxy.refuse()
+        proxy.cut()
+        scene.servers = direct
+        async with scene.consumer(enable_auto_commit=False) as other:
+            await other.wait_for_assignment()
+        proxy.restore()
+        await eventually(lambda: seen == [0, 0])
+    assert await scene.committed() == 1
