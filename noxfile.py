@@ -69,7 +69,7 @@ def tests(session):
 @nox.session
 def install(session):
     """Install in every supported way into fresh environments, and run the examples there."""
-    session.install("pip>=22.3", *PROJECT["project"]["dependencies"])
+    session.install("pip>=22.3", "pyinstaller>=6", *PROJECT["project"]["dependencies"])
     install_groups(session, "test")
     session.run("pytest", "-m", "install", "tests/test_install.py", *session.posargs)
 

@@ -4,6 +4,14 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    # PyInstaller reads these too.
+    from . import admin as admin
+    from . import assignors as assignors
+    from . import errors as errors
+    from . import metrics as metrics
+    from . import partitioners as partitioners
+    from . import serializers as serializers
+    from . import types as types
     from ._admin.admin import Admin as Admin
     from ._client import Client as Client
     from ._config.files import load_properties as load_properties

@@ -25,3 +25,27 @@ def require(module: str, extra: str) -> Any:
         raise ModuleNotFoundError(
             f"{module} is not installed: {advice}", name=error.name
         ) from error
+
+
+def _show_to_freezers() -> None:
+    """Never called. PyInstaller and its like bundle what they find in import statements."""
+    import fastavro
+    import httpx
+    from google.protobuf import (
+        any_pb2,
+        api_pb2,
+        descriptor_pb2,
+        descriptor_pool,
+        duration_pb2,
+        empty_pb2,
+        field_mask_pb2,
+        message,
+        message_factory,
+        source_context_pb2,
+        struct_pb2,
+        timestamp_pb2,
+        type_pb2,
+        wrappers_pb2,
+    )
+    from thrift.protocol import TBinaryProtocol, TCompactProtocol
+    from thrift.transport import TTransport

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
+from aiokafkalite import compiled
 from tests.support.jars import run_tool
 from tests.support.programs import ROOT, run_python
 
@@ -107,3 +108,11 @@ async def test_a_million_records_come_back(installation, real_broker, tmp_path):
     )
     assert f"Compiled record loops: {installation.compiled}" in outcome.check()
     assert f"Read and checked {count:,} records" in outcome.output
+
+
+async def test_a_program_frozen_by_pyinstaller_finds_the_extras(tmp_path):
+    program = ROOT / "tests" / "runtime" / "programs" / "frozen.py"
+    folders = [f"--{kind}path={tmp_path / kind}" for kind in ("dist", "work", "spec")]
+    run_tool(sys.executable, "-m", "PyInstaller", f"--paths={ROOT}", *folders, program)
+    output = run_tool(tmp_path / "dist" / "frozen" / "frozen")
+    assert output.split() == ["avro", "json", "protobuf", "thrift", f"compiled={compiled}"]

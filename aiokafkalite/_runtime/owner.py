@@ -67,7 +67,7 @@ class PerLoop(Generic[T]):
         self._values: dict[asyncio.AbstractEventLoop, T] = {}
         forks.on_fork(self)
 
-    def get(self) -> T:
+    def here(self) -> T:
         loop = asyncio.get_running_loop()
         if loop not in self._values:
             for ended in [each for each in list(self._values) if each.is_closed()]:

@@ -8,11 +8,13 @@ import time
 from asyncio import sleep
 from collections.abc import Sequence
 from email.utils import parsedate_to_datetime
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
 from .._optional import require
+from .._runtime import forks
+from .._runtime.owner import PerLoop
 from ..errors import SchemaRegistryError
 from ._access import Credentials
 
@@ -69,7 +71,7 @@ class Transport:
         self._current = 0
         self._credentials = credentials
         self._ssl_context = ssl_context
-        self._client: httpx.AsyncClient | None = None
+        self._clients = PerLoop(self._make_client)
 
     async def request(
         self, path: str, answer: type[T], body: object = None, *, outwait: int | None = None
@@ -114,9 +116,8 @@ class Transport:
         raise self.error(problem, retriable=True)
 
     async def close(self) -> None:
-        """Close the connections. The next request opens new ones."""
-        client, self._client = self._client, None
-        if client is not None:
+        """Close this loop's connections. The next request opens new ones."""
+        if (client := self._clients.pop()) is not None:
             await client.aclose()
 
     def error(self, problem: str, url: str = "", *, retriable: bool = False) -> SchemaRegistryError:
@@ -148,19 +149,23 @@ class Transport:
             problem = f"gave an invalid answer to {method} {path} ({error}). Check the url"
             raise self.error(_without(secrets, problem), url) from None
 
+    def _make_client(self) -> "httpx.AsyncClient":
+        # A connection that has gone dead must leave time to try the others.
+        shares = len(self.urls) + bool(self._retries)
+        client: httpx.AsyncClient = self._httpx.AsyncClient(
+            headers=_HEADERS,
+            verify=self._ssl_context or True,
+            timeout=self._timeout / shares if shares > 1 else None,
+        )
+        return client
+
     async def _exchange(
         self, url: str, method: str, path: str, headers: dict[str, str], content: bytes | None
     ) -> _Answer:
-        if self._client is None:
-            # A connection that has gone dead must leave time to try the others.
-            shares = len(self.urls) + bool(self._retries)
-            self._client = self._httpx.AsyncClient(
-                headers=_HEADERS,
-                verify=self._ssl_context or True,
-                timeout=self._timeout / shares if shares > 1 else None,
-            )
         body = bytearray()
-        stream = self._client.stream(method, url + path, headers=headers, content=content)
+        stream = self._clients.here().stream(
+            method, url + path, headers=headers, content=content, extensions={"trace": _trace}
+        )
         async with stream as response:
             async for chunk in response.aiter_raw():
                 body += chunk
@@ -193,6 +198,11 @@ class Transport:
 
 def _time_left(deadline: asyncio.Timeout) -> float:
     return (deadline.when() or 0) - asyncio.get_running_loop().time()
+
+
+async def _trace(event: str, details: dict[str, Any]) -> None:
+    if event.endswith(".connect_tcp.complete"):
+        forks.keep_from_children(details["return_value"].get_extra_info("socket"))
 
 
 def _delay(retry_after: str | None) -> float | None:

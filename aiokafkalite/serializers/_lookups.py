@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from typing import Any, TypeVar
 
+from .._runtime.tasks import OwnTask
+
 K = TypeVar("K")
 V = TypeVar("V")
 
@@ -13,7 +15,8 @@ V = TypeVar("V")
 def remember(cache: dict[K, V], key: K, value: V, capacity: int) -> V:
     """Store `value`, dropping the oldest entry if need be. Hits stay plain dict reads."""
     if key not in cache and len(cache) >= capacity:
-        del cache[next(iter(cache))]
+        with contextlib.suppress(KeyError, RuntimeError):  # Another thread has changed it.
+            del cache[next(iter(cache))]
     cache[key] = value
     return value
 
@@ -22,13 +25,15 @@ class Lookups:
     """Runs each fetch in a task of its own, so that cancelling a caller harms no other.
 
     A fetch outlives its callers: one who polls with a short timeout would otherwise start it
-    anew for ever. Failures are not cached.
+    anew for ever. Failures are not cached. It serves one loop, but `results` may be shared.
     """
 
-    def __init__(self, capacity: int, release: Callable[[], Awaitable[None]]) -> None:
+    def __init__(
+        self, results: dict[Hashable, Any], capacity: int, release: Callable[[], Awaitable[None]]
+    ) -> None:
         self._capacity = capacity
         self._release = release
-        self._results: dict[Hashable, Any] = {}
+        self._results = results
         self._running: dict[Hashable, asyncio.Task[Any]] = {}
         self._callers: Counter[asyncio.Task[Any]] = Counter()
         self._series = 0
@@ -82,7 +87,9 @@ class Lookups:
                 forget(task)
                 await self._release_if_idle()
 
-        task = self._running[key] = asyncio.create_task(run(), name="aiokafkalite-registry")
+        task = self._running[key] = OwnTask(
+            run(), asyncio.get_running_loop(), "aiokafkalite-registry"
+        )
         task.add_done_callback(forget)  # If cancelled before its first step, it runs no `finally`.
         task.add_done_callback(lambda task: task.cancelled() or task.exception())
         return task

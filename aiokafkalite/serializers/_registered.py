@@ -131,7 +131,7 @@ class Registered(ABC, Gives[T]):
     async def _serialize_first(self, registry: SchemaRegistry, subject: str, value: T) -> bytes:
         if self._strategy in ("record", "topic_record") and not self._record_name:
             raise ConfigError(f"subject_strategy={self._strategy!r} needs a named schema to write")
-        async with registry._lookups.series():
+        async with registry._lookups.here().series():
             await self._prepare(registry)
             if self._use_latest_version:
                 marker, encode = await self._latest_writer(registry, subject)
@@ -230,7 +230,7 @@ class Registered(ABC, Gives[T]):
     ) -> T:
         schema_id, indexes = _wire.read_marker(origin[0])
         with _wire.naming_schema(origin[0]):
-            async with registry._lookups.series():
+            async with registry._lookups.here().series():
                 subject, schema = await self._writer_schema(origin[0], context)
                 if schema.type != self._schema_type:
                     raise ValueError(

@@ -12,6 +12,7 @@ from uuid import UUID
 import msgspec
 
 from .._arguments import seconds
+from .._runtime.owner import PerLoop
 from ..errors import ArgumentError, ConfigError, SchemaRegistryError, SerializationError
 from ..types import Timeout
 from ._access import Credentials, Token, parse_addresses
@@ -110,7 +111,7 @@ class SchemaRegistry:
         credentials = Credentials(next(iter(users), basic_auth), bearer_token, headers)
         self._transport = Transport(urls, credentials, ssl_context, seconds(timeout), retries)
         self._cache_size = cache_size
-        self._lookups = Lookups(cache_size, self._transport.close)
+        self._lookups = PerLoop(partial(Lookups, {}, cache_size, self._transport.close))
         self._missing: dict[str, None] = {}
         """The paths of ids that no waiting brought forth. The next record does not wait again."""
 
@@ -178,7 +179,7 @@ class SchemaRegistry:
 
         A client does this as it stops. The cache stays, and later use connects again.
         """
-        await self._lookups.close()
+        await self._lookups.here().close()
 
     async def _get_version(
         self, subject: str, version: int | Literal["latest"], format: str = ""
@@ -236,7 +237,7 @@ class SchemaRegistry:
         """Return the schema that a record names, with references that name their context."""
         path = _schema_path(id, subject, format)
         fetch = partial(self._fetch_writer_schema, path, id, subject)
-        found = await self._lookups.get(path, fetch, keep=True)
+        found = await self._lookups.here().get(path, fetch, keep=True)
         home = subject if context_of(subject) else found.subject
         return with_context_of(home or "", found.as_schema())
 
@@ -309,7 +310,7 @@ class SchemaRegistry:
         self, path: str, answer: type[T], body: _Body | None = None, *, keep: bool = True
     ) -> T:
         fetch = partial(self._transport.request, path, answer, body)
-        return await self._lookups.get((path, body), fetch, keep=keep)
+        return await self._lookups.here().get((path, body), fetch, keep=keep)
 
 
 def advised(error: SchemaRegistryError, advice: str) -> SchemaRegistryError:

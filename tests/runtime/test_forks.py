@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 
+from aiokafkalite.testing import EmbeddedRegistry
 from tests.producer.helpers import committed_values
 
 
@@ -22,3 +23,9 @@ async def test_children_are_refused_and_leave_the_parent_unharmed(
         b"child's own": children,
         b"after": 1,
     }
+
+
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+async def test_a_registry_has_connections_for_each_process_and_loop(play, loop):
+    with EmbeddedRegistry() as server:
+        assert (await play("forks", loop, "with_a_registry", server.url)).check() == ""

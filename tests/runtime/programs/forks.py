@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 import os
 import sys
 import warnings
@@ -168,6 +169,40 @@ def in_a_coroutine(topic):
             await clients.finish()
 
     run(main())
+
+
+def with_a_registry(url):
+    """The parent has an idle connection, and a request under way."""
+    from aiokafkalite.serializers import Schema, SchemaRegistry
+
+    async def register(name):
+        schema = {"type": "fixed", "name": name, "size": 1}
+        id = await registry.register(name, Schema(json.dumps(schema)))
+        assert json.loads((await registry.get_schema(id)).text) == schema
+
+    async def begin():
+        await asyncio.gather(register("first"), register("second"))
+        task = asyncio.create_task(register("underway"))
+        for _ in range(12):
+            await asyncio.sleep(0)
+        return task
+
+    async def use_and_close(name):
+        await register(name)
+        await registry.close()
+
+    loop, registry = new_loop(), SchemaRegistry(url, retries=0, timeout=10)
+    task = loop.run_until_complete(begin())
+    for name, runs in (("new", run), ("inherited", loop.run_until_complete)):
+        if not (pid := os.fork()):
+            task.cancel()
+            runs(use_and_close(name))
+            os._exit(0)
+        wait_for(pid)
+    run(use_and_close("another_loop"))
+    loop.run_until_complete(task)
+    loop.run_until_complete(use_and_close("last"))
+    loop.close()
 
 
 if __name__ == "__main__":
