@@ -68,7 +68,15 @@ class ProducerCore(ClientCore):
         if self.transactions:
             await self.transactions.start()
         self._sender.fetch_producer_id()
-        self._lifecycle.host.spawn(self._callbacks.run)
+        self._lifecycle.host.spawn(self._run_callbacks)
+
+    async def _run_callbacks(self) -> None:
+        try:
+            await self._callbacks.run()
+        except (SystemExit, KeyboardInterrupt):
+            # The program is ending, and its `stop()` will wait for the other callbacks.
+            self._lifecycle.host.spawn(self._run_callbacks)
+            raise
 
     def _on_denial(self, error: BrokerError | None) -> None:
         if error is not None and self.admission.denial is None:

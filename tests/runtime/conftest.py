@@ -9,8 +9,6 @@ def play(real_broker):
 
     async def play(program, loop, *arguments):
         module, servers = f"tests.runtime.programs.{program}", real_broker.bootstrap_servers
-        return await run_python(
-            "-m", module, loop, *arguments, cwd=ROOT, servers=servers, timeout=12
-        )
+        return await run_python("-m", module, loop, *arguments, cwd=ROOT, servers=servers)
 
     return play

@@ -42,6 +42,11 @@ async def test_a_task_that_cancels_and_awaits_all_others_loses_nothing(real_brok
     assert await logged_values(real_broker, topic) == numbered(10)
 
 
+async def test_a_callback_that_exits_does_not_keep_the_others_from_running(real_broker, play):
+    topic = await real_broker.create_topic()
+    assert (await play("endings", "asyncio", "exit_in_a_callback", topic)).check() == "1\n"
+
+
 async def test_an_open_transaction_is_aborted_at_once(real_broker, play):
     topic = await real_broker.create_topic()
     assert (await play("endings", "asyncio", "leave_a_transaction_open", topic)).check() == ""

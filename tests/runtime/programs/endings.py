@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -113,6 +114,19 @@ def cancel_from_inside(target):
     run(main())
 
 
+def exit_in_a_callback(target):
+    async def report(metadata, error):
+        print(metadata.offset)
+
+    async def main():
+        async with Producer(**KAFKA) as producer:
+            await producer.send(target, b"first", callback=lambda *_: sys.exit())
+            await producer.send(target, b"second", callback=report)
+            await asyncio.Future()
+
+    run(main())
+
+
 def leave_a_transaction_open(target):
     async def write(sent):
         async with Producer(**KAFKA, transactional_id=target) as producer:
@@ -151,6 +165,7 @@ def forget_to_stop(way, target):
     if way == "closed":
         loop.close()
         kept = None
+        gc.collect()
         print("went on")
 
 
