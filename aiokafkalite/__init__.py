@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ._producer.producer import Producer as Producer
     from ._records.loops import compiled as compiled
     from ._records.public import ConsumerRecord as ConsumerRecord
+    from ._share.consumer import ShareConsumer as ShareConsumer
     from .types import GroupMetadata as GroupMetadata
     from .types import OffsetAndMetadata as OffsetAndMetadata
     from .types import OffsetAndTimestamp as OffsetAndTimestamp
@@ -48,6 +49,7 @@ _HOMES = {
     "PartitionInfo": ".types",
     "Producer": "._producer.producer",
     "RecordMetadata": ".types",
+    "ShareConsumer": "._share.consumer",
     "TimestampType": ".types",
     "TopicPartition": ".types",
     "compiled": "._records.loops",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from .types import TopicPartition
 
-__all__ = ["ConsumerMetrics", "NetworkMetrics", "ProducerMetrics"]
+__all__ = ["ConsumerMetrics", "NetworkMetrics", "ProducerMetrics", "ShareConsumerMetrics"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -76,4 +76,42 @@ class ConsumerMetrics:
     buffer_used_bytes: int
     """Fetched and unread, or set aside for fetches in flight."""
     buffer_total_bytes: int
+    network: NetworkMetrics
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ShareConsumerMetrics:
+    """A share consumer's figures. A record counts as settled once a broker has confirmed that.
+
+    Lag belongs to the whole group, and `Admin.group_lag` gives it.
+    """
+
+    records_consumed: int
+    """Deliveries that were handed to the application."""
+    records_skipped: int
+    """Those passed over by `on_deserialization_error`."""
+    records_accepted: int
+    records_released: int
+    """By the application, after a failure, or because it did not get to them."""
+    records_rejected: int
+    records_held: int
+    """Acquired and not yet settled."""
+    locks_renewed: int
+    acknowledgements_failed: int
+    """Records whose settlement or renewal was refused or lost."""
+    bytes_fetched: int
+    """The size of the batches fetched, before decompression."""
+    errors: int
+    """How often a read raised."""
+    retries: int
+    """How often a fetch failed."""
+    rebalances: int
+    assigned_partitions: int
+    handlers_running: int
+    """Calls of a handler that are under way, with threads that have outlived their timeout."""
+    records_retried: int
+    """How often a record failed in `process`, and was to be delivered again."""
+    records_dead_lettered: int
+    oldest_unfinished_age_s: float
+    """How long ago the oldest held record was acquired, or zero if there is none."""
     network: NetworkMetrics

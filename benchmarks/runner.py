@@ -15,6 +15,7 @@ from aiokafkalite.testing import EmbeddedRegistry
 from benchmarks import workloads
 from benchmarks.measurement import Job, Result
 from benchmarks.workloads import JAVA, Workload
+from tests.share.queues import configure
 from tests.support import jars
 from tests.support.real import unique_name
 
@@ -103,6 +104,8 @@ class Runner:
         client, workload = job.client, job.workload
         if workload.typed == "avro":
             job.registry_url = self._registry_url()
+        if workload.action.startswith("share"):
+            asyncio.run(configure(self._kafka, job.group, {"share.auto.offset.reset": "earliest"}))
         if workload.tls:
             job.servers, job.cafile = self._node.address("TLS"), str(self._node.cafile)
         worker = [sys.executable, "-m", "benchmarks.worker", msgspec.json.encode(job)]

@@ -76,6 +76,9 @@ PEERS = {
     "sequential": Workload(
         "One awaited send at a time", "acknowledge", 5000, linger_ms=0, clients=WITH_FLOOR
     ),
+    "share": Workload(
+        "`poll` 100 B in a share group", "share_poll", 500_000, clients=WITH_CONFLUENT
+    ),
     "produce-distant": Workload(
         "Produce 100 B, 40 ms round trip",
         "produce",
@@ -144,6 +147,17 @@ SCALING = {
         "handle_in_threads",
         25_000,
         tasks=50,
+        **_HANDLER,
+    ),
+    "share-worker": Workload(
+        "A 10 ms handler in a share group of one", "share_handle", 150, **_HANDLER
+    ),
+    "share-workers": Workload(
+        "A 10 ms handler in a share group of eight, on one partition",
+        "share_handle",
+        1200,
+        tasks=8,
+        baseline="share-worker",
         **_HANDLER,
     ),
     "poll-bare": _BARE,

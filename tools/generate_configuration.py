@@ -8,10 +8,11 @@ from pathlib import Path
 
 from aiokafkalite._config import vocabulary
 from aiokafkalite._config.client import ClientSettings, ConnectionSettings
-from aiokafkalite._config.consumer import ConsumerSettings
+from aiokafkalite._config.consumer import ConsumerSettings, ReadingSettings
 from aiokafkalite._config.producer import ProducerSettings
 from aiokafkalite._config.schema import Field, choices, fields
 from aiokafkalite._config.security import SecuritySettings
+from aiokafkalite._config.share import ShareConsumerSettings
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "configuration.md"
 BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -74,7 +75,9 @@ def render(page: str) -> str:
         "security": settings(SecuritySettings),
         "requests": settings(ClientSettings, ConnectionSettings),
         "producer": settings(ProducerSettings, ClientSettings),
-        "consumer": settings(ConsumerSettings, ClientSettings),
+        "reading": settings(ReadingSettings, ClientSettings),
+        "consumer": settings(ConsumerSettings, ReadingSettings),
+        "share": settings(ShareConsumerSettings, ReadingSettings),
         "retired": spellings(vocabulary.RETIRED_NAMES),
         "librdkafka": spellings(vocabulary.LIBRDKAFKA_NAMES),
     }

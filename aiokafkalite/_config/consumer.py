@@ -35,15 +35,9 @@ def _error_policy(value: object) -> object:
     return value
 
 
-class ConsumerSettings(ClientSettings, total=False):
-    auto_offset_reset: Annotated[
-        Literal["earliest", "latest", "none"],
-        Setting("latest", "Where to start without a valid offset; 'none' raises instead."),
-    ]
-    isolation_level: Annotated[
-        Literal["read_committed", "read_uncommitted"],
-        Setting("read_committed", "Whether records of open and aborted transactions are hidden."),
-    ]
+class ReadingSettings(ClientSettings, total=False):
+    """What every kind of consumer has."""
+
     on_deserialization_error: Annotated[
         Literal["raise", "skip"] | Callable[[DeserializationError], object],
         Setting(
@@ -57,18 +51,6 @@ class ConsumerSettings(ClientSettings, total=False):
     fetch_max_wait_ms: Annotated[int, Setting(500, "How long a broker may wait to gather that.")]
     fetch_max_bytes: Annotated[
         int, Setting(50 * 2**20, "The most to fetch in one request.", minimum=1)
-    ]
-    max_partition_fetch_bytes: Annotated[
-        int, Setting(2**20, "The most to fetch from one partition in one request.", minimum=1)
-    ]
-    fetch_buffer_bytes: Annotated[
-        int,
-        Setting(
-            64 * 2**20,
-            "The budget for all that is fetched or being fetched, and not yet read.",
-            minimum=1024,
-            maximum=2**62,
-        ),
     ]
     max_decompressed_bytes: Annotated[
         int, Setting(256 * 2**20, "A batch that grows past this is refused.", minimum=1)
@@ -90,6 +72,29 @@ class ConsumerSettings(ClientSettings, total=False):
     ]
     allow_auto_create_topics: Annotated[
         bool, Setting(True, "Whether subscribing may create a topic, if the broker allows it.")
+    ]
+
+
+class ConsumerSettings(ReadingSettings, total=False):
+    auto_offset_reset: Annotated[
+        Literal["earliest", "latest", "none"],
+        Setting("latest", "Where to start without a valid offset; 'none' raises instead."),
+    ]
+    isolation_level: Annotated[
+        Literal["read_committed", "read_uncommitted"],
+        Setting("read_committed", "Whether records of open and aborted transactions are hidden."),
+    ]
+    max_partition_fetch_bytes: Annotated[
+        int, Setting(2**20, "The most to fetch from one partition in one request.", minimum=1)
+    ]
+    fetch_buffer_bytes: Annotated[
+        int,
+        Setting(
+            64 * 2**20,
+            "The budget for all that is fetched or being fetched, and not yet read.",
+            minimum=1024,
+            maximum=2**62,
+        ),
     ]
     exclude_internal_topics: Annotated[
         bool, Setting(True, "Whether a pattern passes over Kafka's own topics.")

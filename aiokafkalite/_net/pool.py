@@ -36,6 +36,8 @@ class Lane:
 
     name: str
     released: bool = False
+    holds_state: bool = False
+    """Whether a broker keeps something for the connection, which must not be closed as idle."""
 
 
 CONTROL = Lane("control")
@@ -272,6 +274,10 @@ class Pool:
         else:
             connection.on_close = on_close
 
+    def _stateless(self) -> list[Connection]:
+        lanes = (pair for each in self._endpoints.values() for pair in each.connections.items())
+        return [connection for lane, connection in lanes if not lane.holds_state]
+
     def _retire(self, connection: Connection) -> None:
         connection.close(_RetiredError(f"The client closed its connection to {connection.address}"))
 
@@ -282,7 +288,7 @@ class Pool:
         them all, and each would cost a timeout of its own. The fault may have begun while a broker
         rightly held the request, so only a reply in the second half of the wait counts.
         """
-        for connection in self.connections():
+        for connection in self._stateless():
             is_busy = connection.in_flight or connection.has_unconfirmed_writes
             if not is_busy and connection.last_used < now() - timeout / 2:
                 self._retire(connection)
@@ -291,7 +297,7 @@ class Pool:
         limit = self._settings["connections_max_idle_ms"] / 1000
         while True:
             next_at = now() + limit
-            for connection in self.connections():
+            for connection in self._stateless():
                 if connection.in_flight:
                     continue
                 if connection.last_used + limit <= now():

@@ -96,6 +96,7 @@ from ._broker import (
     UnsupportedVersionError,
 )
 from ._client import (
+    AcknowledgementError,
     ArgumentError,
     ArgumentTypeError,
     AuthenticationError,
@@ -121,6 +122,7 @@ from ._client import (
 )
 
 __all__ = [
+    "AcknowledgementError",
     "ArgumentError",
     "ArgumentTypeError",
     "AuthenticationError",

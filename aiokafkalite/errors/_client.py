@@ -1,6 +1,6 @@
 """Errors that the client itself detects."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 
@@ -205,3 +205,15 @@ class CommitFailedError(KafkaError):
     def __init__(self, message: str, *, partitions: Sequence[tuple[str, int]]) -> None:
         super().__init__(message)
         self.partitions = partitions
+
+
+class AcknowledgementError(CommitFailedError):
+    """A share consumer's acknowledgements were refused or lost, so those records may come again.
+
+    `offsets` has their ranges in each partition, the first 10,000 if there were more, and
+    `__cause__` the first reason. All other acknowledgements were confirmed.
+    """
+
+    def __init__(self, message: str, *, offsets: Mapping[Any, Sequence[range]]) -> None:
+        super().__init__(message, partitions=list(offsets))
+        self.offsets = offsets

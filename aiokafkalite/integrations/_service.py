@@ -16,9 +16,10 @@ from .._consumer.process.retries import RetryDelays, RetryOn
 from .._producer.producer import K, Producer, V
 from .._records.public import ConsumerRecord
 from .._runtime.lifecycle import STOP_TIMEOUT
+from .._share.consumer import ShareConsumer
 from ..errors import ArgumentTypeError, ClientStateError, KafkaError
 from ..types import Timeout
-from ._supervision import Plan, Supervisor
+from ._supervision import AnyConsumer, Plan, Supervisor
 
 logger = logging.getLogger("aiokafkalite")
 
@@ -30,6 +31,7 @@ Record: TypeAlias = ConsumerRecord[RecordKey, RecordValue]
 Handler: TypeAlias = Callable[[Record[RecordKey, RecordValue]], Result]
 BatchHandler: TypeAlias = Callable[[list[Record[RecordKey, RecordValue]]], Result]
 MakeConsumer: TypeAlias = Callable[[Client], Consumer[RecordKey, RecordValue]]
+MakeShareConsumer: TypeAlias = Callable[[Client], ShareConsumer[RecordKey, RecordValue]]
 
 
 class _Options(TypedDict, total=False):
@@ -102,11 +104,13 @@ class KafkaService(Generic[K, V]):
         return self._current().producer
 
     def handler(
-        self, consumer: MakeConsumer[RecordKey, RecordValue], **options: Unpack[_RecordOptions]
+        self,
+        consumer: MakeConsumer[RecordKey, RecordValue] | MakeShareConsumer[RecordKey, RecordValue],
+        **options: Unpack[_RecordOptions],
     ) -> Callable[
         [Handler[RecordKey, RecordValue, Result]], Handler[RecordKey, RecordValue, Result]
     ]:
-        """Decorate a handler, for `Consumer.process` to run with these arguments.
+        """Decorate a handler, for the `process` of either kind of consumer to run with these.
 
         Dead letters and retries go through the shared producer. If `process` raises, `check` fails.
         After an outage of brokers or of a registry, and with `restart=True` after any error, the
@@ -160,7 +164,11 @@ class KafkaService(Generic[K, V]):
             yield
 
     def _decorator(
-        self, consumer: MakeConsumer[Any, Any], method: str, given: Mapping[str, Any], known: type
+        self,
+        consumer: Callable[[Client], AnyConsumer],
+        method: str,
+        given: Mapping[str, Any],
+        known: type,
     ) -> Callable[[Any], Any]:
         if unknown := sorted(given.keys() - known.__annotations__.keys()):
             raise ArgumentTypeError(
@@ -176,7 +184,9 @@ class KafkaService(Generic[K, V]):
             if self._run is not None:
                 raise ClientStateError("Add handlers before the KafkaService starts")
 
-            async def process(made: Consumer[Any, Any]) -> None:
+            async def process(made: AnyConsumer) -> None:
+                if isinstance(made, ShareConsumer):
+                    _check_suits_share_consumer(method, options)
                 producer = self.producer if forwards else None
                 await getattr(made, method)(handle, producer=producer, **options)
 
@@ -186,7 +196,7 @@ class KafkaService(Generic[K, V]):
 
         return register
 
-    def _clients(self) -> list[Client | Producer[Any, Any] | Consumer[Any, Any]]:
+    def _clients(self) -> list[Client | Producer[Any, Any] | AnyConsumer]:
         """Return what runs now. Any thread may call it."""
         if (run := self._run) is None:
             return []
@@ -203,6 +213,15 @@ class KafkaService(Generic[K, V]):
     async def _stop_consumers(self, run: _Run) -> None:
         run.is_ready = False
         await asyncio.gather(*(supervisor.stop() for supervisor in run.supervisors))
+
+
+def _check_suits_share_consumer(method: str, options: Mapping[str, object]) -> None:
+    if method != "process":
+        raise ArgumentTypeError("A ShareConsumer takes one record at a time: use handler()")
+    if unsuited := sorted(options.keys() & {"max_ahead", "ordering", "retry_topics"}):
+        raise ArgumentTypeError(
+            f"A ShareConsumer keeps no order and retries by releasing: leave out {unsuited[0]}"
+        )
 
 
 async def verdict(services: Iterable[KafkaService[Any, Any]]) -> tuple[int, dict[str, object]]:

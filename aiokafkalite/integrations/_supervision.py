@@ -5,14 +5,16 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from .._client import Client
 from .._cluster.routing import is_retriable
 from .._consumer.consumer import Consumer
 from .._runtime.lifecycle import State
 from .._runtime.waiting import NEVER, Backoff, Signal, now
+from .._share.consumer import ShareConsumer
 from ..errors import ClientStateError, DeliveryError, KafkaError, SchemaRegistryError
+from ..metrics import ShareConsumerMetrics
 
 logger = logging.getLogger("aiokafkalite")
 
@@ -20,6 +22,10 @@ _FIRST_PAUSE_MS = 250
 _LONGEST_PAUSE_MS = 30_000
 _COMMIT_TIMEOUT = 5.0
 _RECOVERY_CHECK_INTERVAL = 0.1
+_QUIET_SPELL = 1.0
+"""A share consumer knows no lag, so one that gets nothing for this long counts as caught up."""
+
+AnyConsumer: TypeAlias = Consumer[Any, Any] | ShareConsumer[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -27,8 +33,8 @@ class Plan:
     """What a decorator of `KafkaService` was given."""
 
     name: str
-    make_consumer: Callable[[Client], Consumer[Any, Any]]
-    process: Callable[[Consumer[Any, Any]], Awaitable[None]]
+    make_consumer: Callable[[Client], AnyConsumer]
+    process: Callable[[AnyConsumer], Awaitable[None]]
     restarts_always: bool
 
 
@@ -120,6 +126,8 @@ class Supervisor:
 
         If not, this one is kept: `auto_offset_reset` could make a new one skip them.
         """
+        if isinstance(self.consumer, ShareConsumer):
+            return True  # Brokers keep the state of each record.
         if not self.consumer._settings["enable_auto_commit"]:
             return False
         try:
@@ -132,6 +140,7 @@ class Supervisor:
     async def _wait_for_recovery(self) -> None:
         """Starting proves nothing: the first records must be finished, or there must be none."""
         consumed_before, first_read_by = self.consumer.metrics().records_consumed, NEVER
+        quiet_since = now()
         while True:
             await asyncio.sleep(_RECOVERY_CHECK_INTERVAL)
             metrics = self.consumer.metrics()
@@ -139,6 +148,12 @@ class Supervisor:
                 first_read_by = min(first_read_by, now())
                 if now() - metrics.oldest_unfinished_age_s > first_read_by:
                     break
+            if isinstance(metrics, ShareConsumerMetrics):
+                if metrics.records_held or not metrics.assigned_partitions:
+                    quiet_since = now()
+                if now() > quiet_since + _QUIET_SPELL:
+                    break
+                continue
             has_joined = metrics.rebalances or metrics.assigned_partitions
             knows_lag = has_joined and len(metrics.lag) == metrics.assigned_partitions
             if knows_lag and not any(metrics.lag.values()):

@@ -9,6 +9,7 @@ from .._client import BaseClient, Client
 from .._consumer.consumer import Consumer
 from .._optional import require
 from .._producer.producer import Producer
+from .._share.consumer import ShareConsumer
 from ..errors import ArgumentTypeError
 from ._service import KafkaService
 
@@ -19,7 +20,9 @@ from prometheus_client.registry import Collector  # noqa: E402
 
 __all__ = ["KafkaCollector"]
 
-_Client: TypeAlias = Producer[Any, Any] | Consumer[Any, Any] | Admin | Client
+_Client: TypeAlias = (
+    Producer[Any, Any] | Consumer[Any, Any] | ShareConsumer[Any, Any] | Admin | Client
+)
 _Samples: TypeAlias = dict[tuple[str, ...], list[float]]
 
 
@@ -37,23 +40,35 @@ _AGE = _Figure(
     "oldest_unfinished_age_seconds",
     "How long ago the oldest unfinished record was read",
 )
+_READING = [
+    _Figure("records_consumed", "records_consumed_total", "Records handed over"),
+    _Figure("records_skipped", "records_skipped_total", "Bad records that were passed over"),
+    _Figure("records_retried", "records_retried_total", "Further attempts at records"),
+    _Figure("records_dead_lettered", "records_dead_lettered_total", "Dead letters written"),
+    _Figure("bytes_fetched", "fetched_bytes_total", "Bytes fetched, before decompression"),
+    _Figure("errors", "errors_total", "Reads that raised"),
+    _Figure("retries", "fetch_retries_total", "Fetches of a partition that failed"),
+    _Figure("rebalances", "rebalances_total", "Assignments received"),
+    _Figure("assigned_partitions", "assigned_partitions", "Partitions owned"),
+    _Figure("handlers_running", "handlers_running", "Calls of a handler under way"),
+    _AGE,
+]
 _FIGURES = {
     ("consumer", ("group", "topic", "partition")): [_LAG],
     ("consumer", ("group", "client_id")): [
-        _Figure("records_consumed", "records_consumed_total", "Records handed over"),
-        _Figure("records_skipped", "records_skipped_total", "Bad records that were passed over"),
-        _Figure("records_retried", "records_retried_total", "Further attempts at records"),
-        _Figure("records_dead_lettered", "records_dead_lettered_total", "Dead letters written"),
-        _Figure("bytes_fetched", "fetched_bytes_total", "Bytes fetched, before decompression"),
-        _Figure("errors", "errors_total", "Reads that raised"),
-        _Figure("retries", "fetch_retries_total", "Fetches of a partition that failed"),
+        *_READING,
         _Figure("commits", "commits_total", "Commits that succeeded"),
         _Figure("commits_failed", "commits_failed_total", "Commits that failed"),
-        _Figure("rebalances", "rebalances_total", "Assignments received"),
-        _Figure("assigned_partitions", "assigned_partitions", "Partitions owned"),
-        _Figure("handlers_running", "handlers_running", "Calls of a handler under way"),
         _Figure("buffer_used_bytes", "buffer_used_bytes", "Memory of fetched records"),
-        _AGE,
+    ],
+    ("share_consumer", ("group", "client_id")): [
+        *_READING,
+        _Figure("records_accepted", "records_accepted_total", "Acceptances confirmed"),
+        _Figure("records_released", "records_released_total", "Releases confirmed"),
+        _Figure("records_rejected", "records_rejected_total", "Rejections confirmed"),
+        _Figure("locks_renewed", "locks_renewed_total", "Renewals of a record's lock"),
+        _Figure("acknowledgements_failed", "acknowledgements_failed_total", "Refused or lost"),
+        _Figure("records_held", "records_held", "Records acquired and not yet settled"),
     ],
     ("producer", ("client_id",)): [
         _Figure("records_sent", "records_sent_total", "Records acknowledged"),
@@ -115,6 +130,9 @@ def _read(clients: Iterable[_Client]) -> Iterator[tuple[str, _Figure, tuple[str,
             snapshots[client] = "consumer", labels, metrics
             for (topic, partition), lag in metrics.lag.items():
                 yield "consumer", _LAG, (group, topic, str(partition)), lag
+        elif isinstance(client, ShareConsumer):
+            labels["group"] = client._settings["group_id"]
+            snapshots[client] = "share_consumer", labels, metrics
         elif isinstance(client, Producer):
             snapshots[client] = "producer", labels, metrics
         # Those who share a Client have the same figures for it, which count once.

@@ -1,10 +1,11 @@
 import asyncio
+import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
-from aiokafkalite import Consumer, Producer, TopicPartition
+from aiokafkalite import Consumer, Producer, ShareConsumer, TopicPartition
 from aiokafkalite.serializers import Json
 from benchmarks import workloads
 from benchmarks.orders import AVRO_SCHEMA, Order
@@ -252,3 +253,53 @@ async def count_batches(job, meter):
     async with _consumer(job) as consumer:
         await _begin(consumer, job, meter)
         await consumer.process_batches(handler, max_records=workloads.POLL_RECORDS)
+
+
+def _share_consumer(job):
+    return ShareConsumer(
+        job.topic,
+        **_connection(job),
+        group_id=job.group,
+        check_crcs=True,
+        max_poll_records=workloads.POLL_RECORDS,
+        fetch_max_wait_ms=workloads.FETCH_WAIT_MS,
+    )
+
+
+async def share_poll(job, meter):
+    """The clock starts with the first records in hand, which leaves the join out."""
+    count = size = 0
+    async with _share_consumer(job) as consumer:
+        while count < job.workload.count:
+            records = await consumer.poll(1.0)
+            if not count:
+                meter.start()
+            count += len(records)
+            for record in records:
+                size += len(record.value)
+        meter.stop_reading(count, size)
+
+
+async def share_handle(job, meter):
+    """Each of `tasks` members has its own connections, and handles one record at a time."""
+    sizes, done = {}, asyncio.Event()
+
+    async def handler(record):
+        await asyncio.sleep(0.01)
+        if record.offset in sizes:
+            raise SystemExit(f"Offset {record.offset} was handled twice")
+        sizes[record.offset] = len(record.value)
+        if len(sizes) == job.workload.count:
+            meter.stop_reading(len(sizes), sum(sizes.values()))
+            done.set()
+
+    async with asyncio.TaskGroup() as tasks, contextlib.AsyncExitStack() as stack:
+        members = [_share_consumer(job) for _ in range(job.workload.tasks)]
+        for member in members:
+            await stack.enter_async_context(member)
+        for member in members:
+            await member.wait_for_assignment()
+        meter.start()
+        for member in members:
+            tasks.create_task(member.process(handler, concurrency=1))
+        await done.wait()

@@ -6,7 +6,14 @@ import functools
 import threading
 
 import msgspec
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaException,
+    Producer,
+    ShareConsumer,
+    TopicPartition,
+)
 
 from benchmarks import workloads
 from benchmarks.orders import AVRO_SCHEMA
@@ -178,4 +185,25 @@ def iterate(job, meter):
             if (message := consumer.poll(1.0)) is not None:
                 size += len(message.value())
                 count += 1
+        meter.stop_reading(count, size)
+
+
+def share_poll(job, meter):
+    count = size = 0
+    settings = {
+        "bootstrap.servers": job.servers,
+        "group.id": job.group,
+        "check.crcs": True,
+        "max.poll.records": workloads.POLL_RECORDS,
+        "fetch.wait.max.ms": workloads.FETCH_WAIT_MS,
+    }
+    with ShareConsumer(settings) as consumer:
+        consumer.subscribe([job.topic])
+        while count < job.workload.count:
+            messages = consumer.poll(1.0)
+            if not count:
+                meter.start()
+            count += len(messages)
+            for message in messages:
+                size += len(message.value())
         meter.stop_reading(count, size)

@@ -30,7 +30,7 @@ SLICE_BYTES = 4 * 2**20
 """A slice ends at this many records or, once they are decompressed, at about this many bytes."""
 RECORD_OVERHEAD = 300
 """Roughly what a record and its bookkeeping take, beyond key and value."""
-_THREAD_BYTES = 128 * 1024
+THREAD_BYTES = 128 * 1024
 """A compressed batch this large is opened in a thread, to keep the loop responsive."""
 _DECODING_TIME = 0.005
 
@@ -120,7 +120,7 @@ class Cursor:
                 self._close_batch()
             elif is_aborted or batch.last_offset < self.state.offset:
                 self._close_batch()
-            elif batch.is_compressed and batch.size >= _THREAD_BYTES:
+            elif batch.is_compressed and batch.size >= THREAD_BYTES:
                 self._in_background(partial(self._open_in_thread, batch))
             else:
                 self._read(batch, self._payload(batch))

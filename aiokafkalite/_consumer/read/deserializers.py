@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable
 from typing import Any
 
-from ..._config.consumer import ConsumerSettings
+from ..._config.consumer import ReadingSettings
 from ..._config.schema import callable_or_method
 from ..._runtime.hooks import is_pending
 from ..._serialization import converter
@@ -17,7 +17,7 @@ ADVICE = ". Seek past it, or set on_deserialization_error"
 
 
 class Deserializers:
-    def __init__(self, key_hook: object, value_hook: object, settings: ConsumerSettings) -> None:
+    def __init__(self, key_hook: object, value_hook: object, settings: ReadingSettings) -> None:
         self.hooks = key_hook, value_hook
         for name, hook in zip(("key_deserializer", "value_deserializer"), self.hooks, strict=True):
             try:

@@ -18,7 +18,7 @@ from libc.string cimport memcmp
 
 from copy import deepcopy
 from functools import partial
-from types import GenericAlias
+from types import GenericAlias, SimpleNamespace
 
 from ...errors import CorruptRecordError
 from ...types import TimestampType
@@ -110,8 +110,10 @@ cdef class ConsumerRecord:
         timestamp_type=TimestampType.CREATE_TIME,
         headers=(),
         leader_epoch=None,
+        delivery_count=None,
     ):
-        self.origin = new_origin(topic, partition, timestamp_type, leader_epoch, None)
+        tenure = None if delivery_count is None else SimpleNamespace(delivery_count=delivery_count)
+        self.origin = new_origin(topic, partition, timestamp_type, leader_epoch, tenure)
         self.offset = offset
         self.timestamp = timestamp
         self.key = key
@@ -143,6 +145,11 @@ cdef class ConsumerRecord:
         return self.origin.leader_epoch
 
     @property
+    def delivery_count(self):
+        """How often a share group has delivered it, from 1; None outside a share group."""
+        return getattr(self.origin.tenure, "delivery_count", None)
+
+    @property
     def _tenure(self):
         return self.origin.tenure
 
@@ -158,7 +165,10 @@ cdef class ConsumerRecord:
         return copy
 
     cdef dict fields(self):
-        return {name: getattr(self, name) for name in FIELDS}
+        fields = {name: getattr(self, name) for name in FIELDS}
+        if self.delivery_count is not None:
+            fields["delivery_count"] = self.delivery_count
+        return fields
 
     def __eq__(self, other):
         if not isinstance(other, ConsumerRecord):

@@ -4,6 +4,7 @@ import mmap
 from collections.abc import Iterable
 from copy import deepcopy
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, Generic, TypeAlias, TypeVar, final
 
 from ...errors import CorruptRecordError
@@ -67,8 +68,10 @@ class ConsumerRecord(Generic[K_co, V_co]):
         timestamp_type: TimestampType = TimestampType.CREATE_TIME,
         headers: Iterable[tuple[str, bytes | None]] = (),
         leader_epoch: int | None = None,
+        delivery_count: int | None = None,
     ) -> None:
-        self._origin: _Origin = (topic, partition, timestamp_type, leader_epoch, None)
+        tenure = None if delivery_count is None else SimpleNamespace(delivery_count=delivery_count)
+        self._origin: _Origin = (topic, partition, timestamp_type, leader_epoch, tenure)
         self._offset = offset
         self._timestamp = timestamp
         self._key = key
@@ -121,6 +124,11 @@ class ConsumerRecord(Generic[K_co, V_co]):
         return self._origin[3]
 
     @property
+    def delivery_count(self) -> int | None:
+        """How often a share group has delivered it, from 1; None outside a share group."""
+        return getattr(self._origin[4], "delivery_count", None)
+
+    @property
     def _tenure(self) -> object:
         return self._origin[4]
 
@@ -135,7 +143,10 @@ class ConsumerRecord(Generic[K_co, V_co]):
         return copy
 
     def _fields(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _FIELDS}
+        fields = {name: getattr(self, name) for name in _FIELDS}
+        if self.delivery_count is not None:
+            fields["delivery_count"] = self.delivery_count
+        return fields
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, ConsumerRecord):

@@ -1,4 +1,4 @@
-"""A producer and a consumer that report to OpenTelemetry, by its messaging conventions.
+"""A producer and consumers that report to OpenTelemetry, by its messaging conventions.
 
 They are subclasses, so the plain ones pay nothing for them.
 """
@@ -9,5 +9,6 @@ require("opentelemetry.trace", "opentelemetry")
 
 from ._consumer import TracedConsumer  # noqa: E402
 from ._producer import TracedProducer  # noqa: E402
+from ._share import TracedShareConsumer  # noqa: E402
 
-__all__ = ["TracedConsumer", "TracedProducer"]
+__all__ = ["TracedConsumer", "TracedProducer", "TracedShareConsumer"]

@@ -30,17 +30,30 @@ PRODUCER_FIGURES = (
     Figure("aiokafkalite.producer.retries", "{retry}", attrgetter("retries")),
     _BUFFER,
 )
-CONSUMER_FIGURES = (
+_READING_FIGURES = (
     Figure("aiokafkalite.consumer.skipped", "{message}", attrgetter("records_skipped")),
     Figure("aiokafkalite.consumer.io", "By", attrgetter("bytes_fetched")),
-    Figure("aiokafkalite.consumer.errors", "{error}", lambda m: m.errors + m.commits_failed),
     Figure("aiokafkalite.consumer.retries", "{retry}", attrgetter("retries")),
     Figure("aiokafkalite.consumer.rebalances", "{rebalance}", attrgetter("rebalances")),
-    Figure("aiokafkalite.consumer.lag", "{message}", attrgetter("lag"), True),
     Figure("aiokafkalite.consumer.handlers", "{handler}", attrgetter("handlers_running"), True),
     Figure("aiokafkalite.consumer.retried", "{message}", attrgetter("records_retried")),
     Figure("aiokafkalite.consumer.dead_lettered", "{message}", attrgetter("records_dead_lettered")),
+)
+CONSUMER_FIGURES = (
+    *_READING_FIGURES,
+    Figure("aiokafkalite.consumer.errors", "{error}", lambda m: m.errors + m.commits_failed),
+    Figure("aiokafkalite.consumer.lag", "{message}", attrgetter("lag"), True),
     _BUFFER,
+)
+SHARE_CONSUMER_FIGURES = (
+    *_READING_FIGURES,
+    Figure("aiokafkalite.consumer.errors", "{error}", attrgetter("errors")),
+    Figure("aiokafkalite.share.accepted", "{message}", attrgetter("records_accepted")),
+    Figure("aiokafkalite.share.released", "{message}", attrgetter("records_released")),
+    Figure("aiokafkalite.share.rejected", "{message}", attrgetter("records_rejected")),
+    Figure("aiokafkalite.share.renewed", "{message}", attrgetter("locks_renewed")),
+    Figure("aiokafkalite.share.failed", "{message}", attrgetter("acknowledgements_failed")),
+    Figure("aiokafkalite.share.held", "{message}", attrgetter("records_held"), True),
 )
 
 

@@ -51,6 +51,7 @@ public class Peer {
                 case "produce" -> produce();
                 case "consume" -> consume();
                 case "join" -> join();
+                case "share" -> share();
                 case "leave" -> LEAVING.add(command.get("member").asInt());
                 default -> throw new IllegalArgumentException("unknown command: " + command);
             });
@@ -136,6 +137,23 @@ public class Peer {
             while (!LEAVING.contains(id)) {
                 var records = consumer.poll(POLL);
                 if (!records.isEmpty()) report("records", describe(records));
+            }
+            return true;
+        }
+    }
+
+    /** Stays in a share group until a "leave", and reports each record that it has accepted. */
+    boolean share() {
+        var bytes = new ByteArrayDeserializer();
+        try (var consumer = new KafkaShareConsumer<>(settings, bytes, bytes)) {
+            consumer.subscribe(List.of(topic));
+            while (!LEAVING.contains(id)) {
+                var records = consumer.poll(POLL);
+                if (records.isEmpty()) continue;
+                for (var outcome : consumer.commitSync().values()) {
+                    if (outcome.isPresent()) throw outcome.get();
+                }
+                report("records", describe(records));
             }
             return true;
         }

@@ -1,0 +1,75 @@
+"""The traced share consumer."""
+
+import contextlib
+import functools
+from typing import TYPE_CHECKING, Any, Self
+
+from opentelemetry import trace
+from opentelemetry.metrics import MeterProvider
+
+from ..._clock import monotonic
+from ..._consumer.consumer import K, V
+from ..._consumer.process.calls import Attempt
+from ..._records.public import ConsumerRecord
+from ..._share.consumer import ShareConsumer
+from ...types import Timeout
+from ._meters import SHARE_CONSUMER_FIGURES, Figure
+from ._spans import begin_batch, in_span, record_span
+from ._telemetry import Telemetry
+
+
+class TracedShareConsumer(ShareConsumer[K, V]):
+    """A `ShareConsumer` with metrics, and spans for polls, commits and each call of a handler.
+
+    A record's span continues the trace in its headers.
+    """
+
+    __module__ = "aiokafkalite.integrations.opentelemetry"
+
+    if not TYPE_CHECKING:  # Type checkers, like `inspect`, go on seeing the inherited signature.
+
+        @functools.wraps(ShareConsumer.__init__, assigned=())
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            lifecycle = self._lifecycle
+            consumed = Figure(
+                "messaging.client.consumed.messages",
+                "{message}",
+                lambda _: lifecycle.core.consumed(),
+            )
+            figures = consumed, *SHARE_CONSUMER_FIGURES
+            self._telemetry = Telemetry(lifecycle, self._settings, figures, self.metrics)
+
+    _telemetry: Telemetry
+
+    def with_providers(
+        self,
+        tracer_provider: trace.TracerProvider | None = None,
+        meter_provider: MeterProvider | None = None,
+    ) -> Self:
+        """Report to these rather than to the global providers. Call it before `start()`."""
+        self._telemetry.use_providers(tracer_provider, meter_provider)
+        return self
+
+    def span(
+        self, record: ConsumerRecord[Any, Any]
+    ) -> contextlib.AbstractContextManager[trace.Span]:
+        """Give a record from `async for` or `poll` the span that `process` would."""
+        return record_span(self._telemetry, record)
+
+    async def poll(
+        self, timeout: Timeout = 1.0, max_records: int | None = None
+    ) -> list[ConsumerRecord[K, V]]:
+        """Do as `ShareConsumer.poll` does. If records come, a span links to their traces."""
+        began_at = monotonic()
+        if records := await super().poll(timeout, max_records):
+            begin_batch(self._telemetry, "poll", records, monotonic() - began_at).end()
+        return records
+
+    async def commit(self, timeout: Timeout | None = None) -> None:
+        """Do as `ShareConsumer.commit` does, in a span."""
+        with self._telemetry.begin("commit", None, {}).current():
+            await super().commit(timeout)
+
+    def _wrapped(self, attempt: Attempt) -> Attempt:
+        return in_span(self.span, attempt)

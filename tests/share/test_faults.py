@@ -1,0 +1,104 @@
+import asyncio
+
+import pytest
+
+from aiokafkalite.errors import (
+    AcknowledgementError,
+    CorruptRecordError,
+    KafkaConnectionError,
+    KafkaTimeoutError,
+    TopicAuthorizationFailedError,
+)
+from tests.consumer.helpers import offsets
+from tests.share.queues import logged, make_queue, processing, read
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.min_kafka("4.2")
+UNKNOWN_MEMBER_ID, TOPIC_AUTHORIZATION_FAILED, SHARE_SESSION_NOT_FOUND = 25, 29, 122
+
+
+async def test_a_cut_connection_fails_its_acknowledgements_and_frees_its_records(broker, proxy):
+    queue = await make_queue(broker, 2)
+    async with queue.member(proxy) as consumer:
+        sent, held = await read(consumer, 2)
+        proxy.drop_request("ShareAcknowledge")
+        consumer.accept(sent)
+        with pytest.raises(AcknowledgementError, match="offset 0 ") as caught:
+            await consumer.commit()
+        assert isinstance(caught.value.__cause__, KafkaConnectionError)
+        consumer.accept(held)
+        with pytest.raises(AcknowledgementError, match="offset 1 "):
+            await consumer.commit()
+        again = await read(consumer, 1) + await read(consumer, 1)
+        assert [(record.offset, record.delivery_count) for record in again] == [(0, 2), (1, 2)]
+
+
+async def test_a_lost_session_and_an_eviction_lose_no_acknowledgement(broker, proxy):
+    queue = await make_queue(broker, 3)
+    async with queue.member(proxy, connections_max_idle_ms=100) as consumer:
+        first, second = await read(consumer, 2)
+        proxy.reject("ShareAcknowledge", SHARE_SESSION_NOT_FOUND)
+        consumer.accept(first)
+        await consumer.commit()
+        await proxy.reject("ShareGroupHeartbeat", UNKNOWN_MEMBER_ID).reached()
+        beats = len(proxy.requests("ShareGroupHeartbeat"))
+        await eventually(lambda: len(proxy.requests("ShareGroupHeartbeat")) > beats + 3)
+        consumer.accept(second)
+        await consumer.commit()
+        assert offsets(await read(consumer, 1)) == [2]
+    assert len({each.connection for each in proxy.requests("ShareFetch")}) == 1
+    assert await queue.remaining() == [(b"2", 2)]
+
+
+async def test_a_silent_broker_times_out_a_commit_and_a_stop(broker, proxy, caplog):
+    queue = await make_queue(broker, 1)
+    async with queue.member(proxy) as consumer:
+        records = await read(consumer, 1)
+        fault = proxy.hold_request("ShareAcknowledge")
+        consumer.accept(records)
+        with pytest.raises(KafkaTimeoutError, match="still being sent"):
+            await consumer.commit(0.05)
+        await consumer.stop(0.2)
+    fault.release()
+    assert logged(caplog, "The acknowledgement of offset 0")
+
+
+async def test_a_refusal_or_damage_fails_one_read_and_loses_nothing(broker, proxy):
+    queue = await make_queue(broker, 1)
+
+    def damage(reply):
+        entry = reply.responses[0].partitions[0]
+        entry.records = memoryview(bytes(entry.records[:-1]) + b"\xff")
+
+    async with queue.member(proxy) as consumer:
+        await consumer.wait_for_assignment()
+        proxy.reject("ShareFetch", TOPIC_AUTHORIZATION_FAILED)
+        with pytest.raises(TopicAuthorizationFailedError):
+            await consumer.poll(30)
+        proxy.edit_reply("ShareFetch", damage, when=lambda each: each.message.max_records)
+        with pytest.raises(CorruptRecordError, match="CRC") as caught:
+            await consumer.poll(30)
+        assert (caught.value.topic, caught.value.offset) == (queue.topic, 0)
+        assert [record.delivery_count for record in await read(consumer, 1)] == [2]
+
+
+async def test_records_held_at_a_leader_that_moves_are_reported_and_come_again(cluster):
+    queue = await make_queue(cluster, 20, partitions=3)
+    seen, go_on = [], asyncio.Event()
+
+    async def handle(record):
+        seen.append((record.partition, record.offset))
+        await go_on.wait()
+
+    async with processing(consumer := queue.member(), handle, concurrency=4):
+        try:
+            await eventually(lambda: len(seen) == 4, 60)
+            moved = seen[0][0]
+            leader = await cluster.leader(queue.topic, moved)
+            await cluster.move_leader(queue.topic, moved, leader % 3 + 1)
+        finally:
+            go_on.set()
+        await eventually(lambda: consumer.metrics().records_accepted >= 60, 60)
+    assert set(seen) == {(partition, offset) for partition in range(3) for offset in range(20)}
+    assert 0 < len(seen) - 60 <= consumer.metrics().acknowledgements_failed <= 4
+    assert await queue.remaining(range(3)) == []

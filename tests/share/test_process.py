@@ -1,0 +1,169 @@
+import asyncio
+import contextlib
+import threading
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from aiokafkalite import Producer
+from aiokafkalite.errors import DeserializationError, SchemaRegistryError
+from tests.consumer.helpers import consumer_for, numbers, soon, to_end
+from tests.share.queues import SHORT_LOCK, logged, make_queue, processing
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.min_kafka("4.2")
+
+
+async def dead_letters(broker, topic):
+    async with consumer_for(broker, topic) as consumer:
+        return {r.value: dict(r.headers) for r in await to_end(consumer)}
+
+
+async def test_failures_come_again_after_their_delay_and_end_as_dead_letters(broker):
+    kinds = [b"1", b"2", b"3", b"4", b"5", b"bad"]
+    queue = await make_queue(broker, kinds, {"share.delivery.count.limit": 3})
+    dead, calls = await broker.create_topic(), defaultdict(list)
+    consumer = queue.member(value_deserializer=int)
+
+    async def handle(record):
+        calls[record.value].append(time.monotonic())
+        if record.value == 2 or (record.value == 3 and record.delivery_count == 1):
+            raise ConnectionError("down")
+        if record.value == 4:
+            raise KeyError("hopeless")
+        if record.value == 5:
+            consumer.reject(record)
+
+    async with (
+        Producer(bootstrap_servers=broker.bootstrap_servers) as producer,
+        processing(
+            consumer,
+            handle,
+            concurrency=1,
+            retry_on=ConnectionError,
+            retry_delays=[0.4, 0],
+            dead_letter_topic=dead,
+            producer=producer,
+        ),
+    ):
+        await eventually(lambda: consumer.metrics().records_rejected == 4)
+        await eventually(lambda: consumer.metrics().records_accepted == 2)
+    assert {value: len(times) for value, times in calls.items()} == {1: 1, 2: 3, 3: 2, 4: 1, 5: 1}
+    assert calls[2][1] - calls[2][0] >= 0.4
+    letters = await dead_letters(broker, dead)
+    attempts = {value: headers["dead_letter.attempts"] for value, headers in letters.items()}
+    assert attempts == {b"2": b"3", b"4": b"1", b"bad": b"0"}
+    assert await queue.remaining() == []
+
+
+async def test_without_a_dead_letter_topic_the_last_failure_is_logged(broker, caplog):
+    queue = await make_queue(broker, 1)
+    async with processing(consumer := queue.member(), lambda record: 1 / 0, retries=1):
+        await eventually(lambda: consumer.metrics().records_rejected)
+    (line,) = logged(caplog, "Rejecting")
+    assert f"offset 0 of {queue.topic}-0 after ZeroDivisionError" in line
+    assert line.endswith("on delivery 2")
+
+
+async def test_locks_are_renewed_until_the_timeout_and_no_longer(broker, caplog):
+    queue = await make_queue(broker, [b"slow", b"stuck"], SHORT_LOCK)
+    calls, freed = [], asyncio.Event()
+
+    async def handle(record):
+        calls.append((record.value, record.delivery_count))
+        if record.value == b"slow":
+            await asyncio.sleep(1.4)
+        while record.value == b"stuck" and record.delivery_count == 1 and not freed.is_set():
+            with contextlib.suppress(asyncio.CancelledError):
+                await freed.wait()
+
+    async with processing(consumer := queue.member(), handle, handler_timeout=2):
+        try:
+            await eventually(lambda: consumer.metrics().records_accepted == 2)
+        finally:
+            freed.set()
+    assert calls == [(b"slow", 1), (b"stuck", 1), (b"stuck", 2)]
+    assert logged(caplog, "whose handler is stuck")
+    assert consumer.metrics().acknowledgements_failed == 0
+
+
+async def test_a_slow_worker_takes_only_what_it_can_begin(broker):
+    queue = await make_queue(broker, 40)
+    freed, began, done = threading.Event(), [], []
+
+    def block(record):
+        began.append(record.offset)
+        freed.wait(30)
+
+    with ThreadPoolExecutor(2) as executor:
+        async with processing(slow := queue.member(), block, executor=executor):
+            try:
+                await eventually(lambda: len(began) == 2)
+                async with processing(queue.member(), done.append):
+                    await eventually(lambda: len(done) == 38)
+                assert slow.metrics().records_held == 2
+            finally:
+                freed.set()
+    assert {record.delivery_count for record in done} == {1}
+    assert await queue.remaining() == []
+
+
+async def test_stopping_finishes_what_it_can_and_loses_nothing(broker):
+    queue = await make_queue(broker, [b"quick", b"endless"], {"share.delivery.count.limit": 2})
+    dead = await broker.create_topic()
+    async with Producer(bootstrap_servers=broker.bootstrap_servers) as producer:
+        for expected in 2, 1:
+            consumer, began = queue.member(), []
+
+            async def handle(record, consumer=consumer, began=began, expected=expected):
+                began.append(record.value)
+                await eventually(lambda: len(began) == expected)
+                await consumer.stop()
+                await asyncio.sleep(0.01 if record.value == b"quick" else 60)
+
+            async with consumer:
+                options = {"dead_letter_topic": dead, "producer": producer, "drain_timeout": 0.3}
+                await soon(consumer.process(handle, **options))
+    assert began == [b"endless"]
+    assert list(await dead_letters(broker, dead)) == [b"endless"]
+
+
+async def test_a_bad_record_with_nowhere_to_go_ends_the_call(broker):
+    queue = await make_queue(broker, [b"bad"])
+    async with queue.member(value_deserializer=int) as consumer:
+        with pytest.raises(DeserializationError, match="is released"):
+            await soon(consumer.process(print))
+    assert await queue.remaining() == [(b"bad", 2)]
+
+
+async def test_an_outage_of_the_registry_costs_no_delivery(broker):
+    queue = await make_queue(broker, 1)
+    outage, seen = [SchemaRegistryError("down", retriable=True)] * 2, []
+
+    def look_up(data):
+        if outage:
+            raise outage.pop()
+        return data
+
+    async with processing(queue.member(value_deserializer=look_up), seen.append):
+        await eventually(lambda: seen)
+    assert [record.delivery_count for record in seen] == [1]
+
+
+async def test_an_older_broker_gets_no_renewal_and_loses_no_record(broker, proxy):
+    queue = await make_queue(broker, 20, SHORT_LOCK)
+    for api in "ShareFetch", "ShareAcknowledge":
+        proxy.limit_version(api, 1)
+    seen = []
+
+    async def handle(record):
+        seen.append(record.value)
+        if record.offset == 0 and record.delivery_count == 1:
+            raise ConnectionError
+
+    async with processing(consumer := queue.member(proxy), handle, concurrency=2, retry_delays=60):
+        await eventually(lambda: consumer.metrics().records_accepted == 20)
+    assert set(seen) == set(numbers(20))
+    assert consumer.metrics().locks_renewed == 0
