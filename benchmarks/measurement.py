@@ -12,6 +12,8 @@ import msgspec
 
 from benchmarks.workloads import Workload, records
 
+_WARM_ARRIVALS = 30
+
 
 class Job(msgspec.Struct):
     client: str
@@ -37,6 +39,7 @@ class Meter:
     def __init__(self, workload):
         self._workload = workload
         self._latencies = []
+        self._arrivals = 0
 
     def start(self):
         self._started = time.perf_counter(), time.process_time()
@@ -47,9 +50,20 @@ class Meter:
 
     def stop_reading(self, count, value_bytes):
         self.stop()
-        wanted = self._workload.count, self._workload.count * self._workload.size
+        wanted = self._workload.count, self._workload.count * self._workload.counted_size
         if (count, value_bytes) != wanted:
             raise SystemExit(f"Read {count, value_bytes} records and bytes instead of {wanted}")
+
+    def note_delay(self, value):
+        """Take a value of `benchmarks.trickle`, and tell whether enough of them have come."""
+        self._arrivals += 1
+        if self._arrivals == _WARM_ARRIVALS:
+            self.start()
+        elif self._arrivals > _WARM_ARRIVALS:
+            self._latencies.append(time.monotonic() - float(value))
+        if is_done := len(self._latencies) == self._workload.count:
+            self.stop()
+        return is_done
 
     async def time_acknowledgements(self, send_and_wait):
         """Share the records among tasks that each await `send_and_wait(key, value)` in turn."""

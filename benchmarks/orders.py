@@ -4,6 +4,8 @@ import json
 
 import msgspec
 
+PRODUCT_LENGTH = 12
+
 
 class Order(msgspec.Struct):
     id: int
@@ -33,7 +35,7 @@ def random_order(generator):
     return Order(
         id=generator.randrange(10**8, 10**9),
         customer=f"customer-{generator.randrange(10**5):05d}",
-        product=generator.randbytes(6).hex(),
+        product=generator.randbytes(PRODUCT_LENGTH // 2).hex(),
         quantity=generator.randint(1, 9),
         price=generator.randrange(1000, 10_000) / 100,
         currency="EUR",

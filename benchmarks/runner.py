@@ -55,6 +55,11 @@ class Runner:
             yield proxy.stdout.readline().decode().strip()
 
     def measure(self, client, workload):
+        if workload.action == "follow":
+            topic = self.output_topic(workload.partitions)
+            command = [sys.executable, "-m", "benchmarks.trickle", self._kafka.bootstrap_servers]
+            with subprocess.Popen([*command, topic], stdin=subprocess.PIPE):
+                return self._run(client, workload, topic)
         if not workload.produces:
             return self._run(client, workload, self.filled_topic(workload))
         if client == "aiokafka" and workload.action == "produce" and workload.size <= 100:
@@ -81,7 +86,7 @@ class Runner:
         """All consumers read the same batches, and ours did not write them."""
         shape = {
             name: getattr(workload, name)
-            for name in ("size", "codec", "partitions", "keys", "json")
+            for name in ("size", "codec", "partitions", "keys", "json", "typed")
         }
         filling = Workload("", "fill", workload.count, linger_ms=100, **shape)
         if filling not in self._filled:

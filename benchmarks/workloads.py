@@ -5,7 +5,7 @@ import random
 
 import msgspec
 
-from benchmarks.orders import random_order
+from benchmarks.orders import PRODUCT_LENGTH, random_order
 
 OURS = "aiokafkalite"
 PYTHON_CLIENTS = (OURS, "confluent-kafka", "aiokafka")
@@ -20,6 +20,7 @@ BATCH_SIZE = 256 * 1024
 BUFFER_MEMORY = 32 * 1024 * 1024
 POLL_RECORDS = 1000
 FETCH_WAIT_MS = 10
+LONG_POLL_MS = 500  # for a trickle; it is every client's default
 
 
 class Workload(msgspec.Struct, frozen=True):
@@ -48,6 +49,11 @@ class Workload(msgspec.Struct, frozen=True):
     def produces(self):
         return self.action.startswith(("produce", "acknowledge"))
 
+    @property
+    def counted_size(self):
+        """What a reader adds up for each record: its value's length, or its order's product's."""
+        return PRODUCT_LENGTH if self.typed else self.size
+
     def but(self, **changes):
         return msgspec.structs.replace(self, **changes)
 
@@ -55,14 +61,24 @@ class Workload(msgspec.Struct, frozen=True):
 _TYPED = Workload("", "produce_typed", 300_000, typed="json", clients=WITH_CONFLUENT)
 PEERS = {
     "produce-struct": _TYPED.but(title="Send a Struct as JSON, two headers"),
+    "iterate-struct": _TYPED.but(title="Read it with `async for`", action="iterate_typed"),
+    "process-struct": _TYPED.but(
+        title="`process` it, a handler that suspends once",
+        action="process_typed",
+        tasks=100,
+        clients=(OURS, FLOOR),
+    ),
     "produce-avro": _TYPED.but(
         title="Send it as Avro, with a registry", typed="avro", count=50_000
     ),
+    "iterate-avro": _TYPED.but(
+        title="Read that with `async for`", action="iterate_typed", typed="avro", count=50_000
+    ),
     "produce": Workload("Produce 100 B", "produce", 1_000_000, clients=CLIENTS),
-    "poll": Workload("`poll` 100 B", "poll", 3_000_000, clients=(*PYTHON_CLIENTS, JAVA)),
+    "poll": Workload("`poll` 100 B", "poll", 3_000_000, clients=CLIENTS),
     "iterate": Workload("`async for` 100 B", "iterate", 1_000_000),
     "produce-10k": Workload("Produce 10 KB", "produce", 50_000, size=10_000, clients=WITH_FLOOR),
-    "poll-10k": Workload("`poll` 10 KB", "poll", 50_000, size=10_000),
+    "poll-10k": Workload("`poll` 10 KB", "poll", 50_000, size=10_000, clients=WITH_FLOOR),
     "produce-zstd": Workload("Produce 100 B of text, zstd", "produce", 1_000_000, codec="zstd"),
     "poll-zstd": Workload("`poll` 100 B of text, zstd", "poll", 3_000_000, codec="zstd"),
     "concurrent": Workload(
@@ -84,6 +100,20 @@ PEERS = {
         "produce",
         300_000,
         round_trip_ms=40,
+        clients=WITH_CONFLUENT,
+    ),
+    "poll-distant": Workload(
+        "`poll` 100 B, 40 ms round trip",
+        "poll",
+        1_000_000,
+        round_trip_ms=40,
+        clients=WITH_CONFLUENT,
+    ),
+    "trickle": Workload(
+        "A trickle beside 999 idle partitions",
+        "follow",
+        100,
+        partitions=1000,
         clients=WITH_CONFLUENT,
     ),
 }

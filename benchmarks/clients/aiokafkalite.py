@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 
 from aiokafkalite import Consumer, Producer, ShareConsumer, TopicPartition
-from aiokafkalite.serializers import Json
+from aiokafkalite.serializers import Json, SerializationContext
 from benchmarks import workloads
 from benchmarks.orders import AVRO_SCHEMA, Order
 
@@ -113,18 +113,17 @@ async def acknowledge(job, meter):
         )
 
 
-def _consumer(job):
+def _consumer(job, **changes):
     protocol = job.workload.group_protocol
     group = {"group_id": job.group, "group_protocol": protocol, "enable_auto_commit": True}
-    return Consumer(
-        **_connection(job),
-        value_deserializer=Json(Note) if job.workload.json else None,
-        auto_offset_reset="earliest",
-        check_crcs=True,
-        isolation_level="read_committed",
-        fetch_max_wait_ms=workloads.FETCH_WAIT_MS,
-        **(group if protocol else {}),
-    )
+    settings = {
+        "value_deserializer": Json(Note) if job.workload.json else None,
+        "auto_offset_reset": "earliest",
+        "check_crcs": True,
+        "isolation_level": "read_committed",
+        "fetch_max_wait_ms": workloads.FETCH_WAIT_MS,
+    }
+    return Consumer(**_connection(job), **settings | changes, **(group if protocol else {}))
 
 
 class _StartOnAssignment:
@@ -180,6 +179,46 @@ async def iterate(job, meter):
             if count == wanted:
                 break
         meter.stop_reading(count, size)
+
+
+async def iterate_typed(job, meter):
+    count, size, wanted, serializer = 0, 0, job.workload.count, _serializer(job)
+    if job.workload.typed == "avro":  # This fetches the schema.
+        order, context = next(workloads.records(job.workload))[1], SerializationContext(job.topic)
+        await serializer.deserialize(await serializer.serialize(order, context), context)
+    async with _consumer(job, value_deserializer=serializer) as consumer:
+        await _begin(consumer, job, meter)
+        async for record in consumer:
+            size += len(record.value.product)
+            count += 1
+            if count == wanted:
+                break
+        meter.stop_reading(count, size)
+
+
+async def process_typed(job, meter):
+    count, size, wanted = 0, 0, job.workload.count
+
+    async def handler(record):
+        nonlocal count, size
+        await asyncio.sleep(0)
+        count, size = count + 1, size + len(record.value.product)
+        if count == wanted:
+            meter.stop_reading(count, size)
+            await consumer.stop()
+
+    async with _consumer(job, value_deserializer=_serializer(job)) as consumer:
+        await _begin(consumer, job, meter)
+        await consumer.process(handler, concurrency=job.workload.tasks)
+
+
+async def follow(job, meter):
+    consumer = _consumer(job, auto_offset_reset="latest", fetch_max_wait_ms=workloads.LONG_POLL_MS)
+    async with consumer:
+        await _begin(consumer, job, meter)
+        async for record in consumer:
+            if meter.note_delay(record.value):
+                break
 
 
 async def handle(job, meter):

@@ -8,6 +8,7 @@ import threading
 import msgspec
 from confluent_kafka import (
     OFFSET_BEGINNING,
+    OFFSET_END,
     Consumer,
     KafkaException,
     Producer,
@@ -16,7 +17,7 @@ from confluent_kafka import (
 )
 
 from benchmarks import workloads
-from benchmarks.orders import AVRO_SCHEMA
+from benchmarks.orders import AVRO_SCHEMA, Order
 
 
 def _producer(job, extra_settings):
@@ -64,7 +65,7 @@ def produce(job, meter):
 
 def _encoder(job):
     """Return what turns an `Order` into bytes."""
-    if job.workload.typed == "json":
+    if job.workload.typed != "avro":
         return msgspec.json.Encoder().encode
     from confluent_kafka.schema_registry import SchemaRegistryClient
     from confluent_kafka.schema_registry.avro import AvroSerializer
@@ -98,11 +99,13 @@ def produce_typed(job, meter):
 
 def fill(job, meter):
     """Prepare a topic for consumers to read."""
-    producer, is_json = _producer(job, {"delivery.report.only.error": True}), job.workload.json
-    headers = list(workloads.HEADERS) if is_json else None
+    producer = _producer(job, {"delivery.report.only.error": True})
+    is_object = job.workload.json or job.workload.typed
+    encode = _encoder(job) if is_object else bytes
+    headers = list(workloads.HEADERS) if is_object else None
     meter.start()
     for key, value in workloads.records(job.workload):
-        data = msgspec.json.encode(value) if is_json else value
+        data = encode(value)
         while True:
             try:
                 producer.produce(job.topic, data, key, headers=headers)
@@ -147,7 +150,7 @@ async def acknowledge(job, meter):
 
 
 @contextlib.contextmanager
-def _assigned_consumer(job, meter):
+def _assigned_consumer(job, meter, offset=OFFSET_BEGINNING, wait_ms=workloads.FETCH_WAIT_MS):
     settings = {
         "bootstrap.servers": job.servers,
         "group.id": job.group,  # required, though it joins no group
@@ -155,14 +158,14 @@ def _assigned_consumer(job, meter):
         "enable.auto.offset.store": False,
         "check.crcs": True,
         "isolation.level": "read_committed",
-        "fetch.wait.max.ms": workloads.FETCH_WAIT_MS,
+        "fetch.wait.max.ms": wait_ms,
         "fetch.queue.backoff.ms": 5,  # by default it idles for a second once its queue is full
     }
     partitions = range(job.workload.partitions)
     with contextlib.closing(Consumer(settings)) as consumer:
         consumer.list_topics(job.topic, 30)
         meter.start()
-        consumer.assign([TopicPartition(job.topic, each, OFFSET_BEGINNING) for each in partitions])
+        consumer.assign([TopicPartition(job.topic, each, offset) for each in partitions])
         yield consumer
 
 
@@ -207,3 +210,36 @@ def share_poll(job, meter):
             for message in messages:
                 size += len(message.value())
         meter.stop_reading(count, size)
+
+
+def _decoder(job):
+    """Return what turns bytes into an `Order`."""
+    if job.workload.typed == "json":
+        return msgspec.json.Decoder(Order).decode
+    from confluent_kafka.schema_registry import SchemaRegistryClient
+    from confluent_kafka.schema_registry.avro import AvroDeserializer
+    from confluent_kafka.serialization import MessageField, SerializationContext
+
+    deserializer = AvroDeserializer(
+        SchemaRegistryClient({"url": job.registry_url}),
+        from_dict=lambda fields, _context: Order(**fields),
+    )
+    return functools.partial(deserializer, ctx=SerializationContext(job.topic, MessageField.VALUE))
+
+
+def iterate_typed(job, meter):
+    count, size, wanted, decode = 0, 0, job.workload.count, _decoder(job)
+    if job.workload.typed == "avro":
+        decode(_encoder(job)(next(workloads.records(job.workload))[1]))  # It fetches the schema.
+    with _assigned_consumer(job, meter) as consumer:
+        while count < wanted:
+            if (message := consumer.poll(1.0)) is not None:
+                size += len(decode(message.value()).product)
+                count += 1
+        meter.stop_reading(count, size)
+
+
+def follow(job, meter):
+    with _assigned_consumer(job, meter, OFFSET_END, workloads.LONG_POLL_MS) as consumer:
+        while (message := consumer.poll(1.0)) is None or not meter.note_delay(message.value()):
+            pass

@@ -1,7 +1,7 @@
 """No client at all: bare asyncio with requests made beforehand, for a cluster of one broker.
 
-It copies and checksums the bytes of each request, and does nothing else. Its records have no
-Python objects and no sequence numbers.
+It copies and checksums the bytes of each request or reply, and does nothing else. Its records have
+no Python objects and no sequence numbers.
 """
 
 import asyncio
@@ -9,14 +9,19 @@ import itertools
 from collections import deque
 
 import crc32c
+import msgspec
 
-from aiokafkalite._protocol.framing import encode_request
+from aiokafkalite._protocol.framing import decode_response, encode_request
+from aiokafkalite._protocol.messages import fetch
 from aiokafkalite._protocol.messages import produce as messages
 from aiokafkalite._records import writer
+from aiokafkalite._records.batch import read_batches
 from aiokafkalite._records.loops import pack
 from benchmarks import workloads
+from benchmarks.orders import Order
 
 _VERSION = 8
+_FETCH_VERSION = 11
 _IN_FLIGHT = 5
 _REQUEST_BYTES = 2**20
 
@@ -101,3 +106,82 @@ async def acknowledge(job, meter):
 
     await meter.time_acknowledgements(send_and_wait)
     connection.transport.close()
+
+
+class _Fetches(asyncio.BufferedProtocol):
+    """Receives every reply into the same memory."""
+
+    def __init__(self, size):
+        self._buffer, self._filled = memoryview(bytearray(size)), 0
+
+    def connection_made(self, transport):
+        self.transport = transport
+
+    def ask(self, frame):
+        self._filled, self._reply = 0, asyncio.get_running_loop().create_future()
+        self.transport.write(frame)
+        return self._reply
+
+    def get_buffer(self, _hint):
+        return self._buffer[self._filled :]
+
+    def buffer_updated(self, count):
+        self._filled += count
+        if self._filled == 4 + int.from_bytes(self._buffer[:4]):
+            self._reply.set_result(self._buffer[4 : self._filled])
+
+
+async def _fetch_requests(job, connection):
+    """Read the topic once, to learn the frames that read all of it."""
+    frames, offsets = [], [0] * job.workload.partitions
+    while sum(offsets) < job.workload.count:
+        wanted = [
+            fetch.FetchPartition(
+                partition=index, fetch_offset=offset, partition_max_bytes=_REQUEST_BYTES
+            )
+            for index, offset in enumerate(offsets)
+        ]
+        request = fetch.FetchRequest(topics=[fetch.FetchTopic(topic=job.topic, partitions=wanted)])
+        frames.append(b"".join(encode_request(request, _FETCH_VERSION, 0, "floor")))
+        response = decode_response(request.api, _FETCH_VERSION, await connection.ask(frames[-1]))
+        for data in response.responses[0].partitions:
+            if data.error_code:
+                raise SystemExit(f"A fetch failed with the code {data.error_code}")
+            for batch in read_batches(data.records):
+                offsets[data.partition_index] = batch.last_offset + 1
+    return frames
+
+
+async def poll(job, meter):
+    host, _, port = job.servers.rpartition(":")
+    connection = _Fetches((job.workload.partitions + 1) * _REQUEST_BYTES)
+    await asyncio.get_running_loop().create_connection(lambda: connection, host, int(port))
+    frames, copy = await _fetch_requests(job, connection), memoryview(bytearray(_REQUEST_BYTES))
+    meter.start()
+    for frame in frames:
+        reply = await connection.ask(frame)
+        for start in range(0, len(reply), _REQUEST_BYTES):
+            piece = reply[start : start + _REQUEST_BYTES]
+            crc32c.crc32c(piece)
+            copy[: len(piece)] = piece
+    meter.stop()
+    connection.transport.close()
+
+
+async def process_typed(job, meter):
+    """Bare tasks that decode and suspend, with no broker."""
+    values = iter([msgspec.json.encode(order) for _, order in workloads.records(job.workload)])
+    count, size, decode = 0, 0, msgspec.json.Decoder(Order).decode
+
+    async def handler(order):
+        nonlocal count, size
+        await asyncio.sleep(0)
+        count, size = count + 1, size + len(order.product)
+
+    async def work():
+        for value in values:
+            await handler(decode(value))
+
+    meter.start()
+    await asyncio.gather(*(work() for _ in range(job.workload.tasks)))
+    meter.stop_reading(count, size)
