@@ -7,9 +7,11 @@ import logging
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from tests.chaos import schedule
+from tests.chaos.clients import ProcessLife
 from tests.chaos.run import run
 from tests.chaos.scenario import SCENARIOS, STANDARD
 from tests.chaos.targets import RealTarget, embedded_target
@@ -30,6 +32,14 @@ def parse_arguments():
         default=STANDARD,
         metavar="PRODUCER-PROTOCOL-LOOP",
         help=f"these run side by side (default: {' '.join(STANDARD)})",
+    )
+    add(
+        "--kind",
+        nargs="+",
+        choices=schedule.KINDS,
+        default=schedule.KINDS,
+        metavar="KIND",
+        help=f"only these kinds of fault (default: {', '.join(map(repr, schedule.KINDS))})",
     )
     add("--embedded", action="store_true", help="use the embedded broker, not three real nodes")
     add("--transaction-version", type=int, choices=(1, 2), default=2, help="2 is KIP-890's")
@@ -54,16 +64,16 @@ def passes(options, seed):
     logging.basicConfig(
         filename=folder / "run.log", format="%(asctime)s %(name)s %(message)s", force=True
     )
-    make_target = embedded_target if options.embedded else real_target
+    make_target = partial(embedded_target, life=ProcessLife) if options.embedded else real_target
     with make_target(options.transaction_version) as target:
         playing = run(
             target,
             folder,
             seed=seed,
-            rounds=schedule.plan(seed, options.faults),
+            rounds=schedule.plan(seed, options.faults, options.kind),
             records=options.records,
             scenarios=list(dict.fromkeys(options.scenario)),
-            on_round=None if options.embedded else show_round,
+            on_round=show_round,
         )
         report = asyncio.run(playing)
     print(report, flush=True)

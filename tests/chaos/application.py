@@ -1,7 +1,10 @@
 """What the workloads share: a history, a deadline on every call, and cancellations at random."""
 
 import asyncio
+import atexit
 import contextlib
+import gc
+import multiprocessing
 import random
 import time
 from pathlib import Path
@@ -13,6 +16,7 @@ from tests.chaos import history
 from tests.chaos.scenario import SCENARIOS
 
 STOP_TIMEOUT = 10
+CHILD_TIMEOUT = 1
 
 
 class Orders(msgspec.Struct, frozen=True):
@@ -34,6 +38,10 @@ class Orders(msgspec.Struct, frozen=True):
         return f"{self.role}-{self.life}"
 
     @property
+    def client_id(self):
+        return f"{self.scenario} {self.name}"
+
+    @property
     def transactional_id(self):
         scenario = SCENARIOS[self.scenario]
         if self.role == "producer":
@@ -52,13 +60,18 @@ class Application:
         self.random = random.Random(f"{orders.seed} {orders.scenario} {orders.name}")
         self.history = history.Writer(Path(orders.folder), orders.scenario, orders.name)
         self.is_stopping = False
-        self.connection = {"bootstrap_servers": orders.servers, "client_id": orders.name}
+        self.is_killed = False
+        self.connection = {"bootstrap_servers": orders.servers, "client_id": orders.client_id}
+        self.thawed_at = 0.0
+        self._started = []
         self._impatient_until = 0.0
 
     def obey(self, command):
-        """Take "stop", or "cancel SECONDS" to cancel half of all calls for that long."""
+        """Take "stop", "fork", or "cancel SECONDS" to cancel half of all calls for that long."""
         if command == "stop":
             self.is_stopping = True
+        elif command == "fork":
+            self._fork()
         else:
             self._impatient_until = time.monotonic() + float(command.removeprefix("cancel "))
 
@@ -71,12 +84,31 @@ class Application:
         cancels = may_cancel and self.random.random() < (0.5 if self.is_impatient else 0.01)
         patience = self.random.choice((0, 0.001, 0.005, 0.02))
         try:
-            async with asyncio.timeout(patience if cancels else deadline + self.orders.slack):
-                return await awaitable
+            async with asyncio.timeout(patience if cancels else None) as timeout:
+                with self._expiring(timeout, deadline + self.orders.slack):
+                    return await awaitable
         except TimeoutError:
             if not cancels:
                 self.history.write(history.Overdue(name, deadline))
             raise CallCancelled from None
+
+    @contextlib.contextmanager
+    def _expiring(self, timeout, seconds):
+        """The time begins again when a frozen process goes on."""
+        loop = asyncio.get_running_loop()
+
+        def expire():
+            nonlocal timer
+            if (left := self.thawed_at + seconds - time.monotonic()) > 0:
+                timer = loop.call_later(left, expire)
+            elif not timeout.expired():
+                timeout.reschedule(0)
+
+        timer = loop.call_later(seconds, expire)
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     async def attempt(self, name, deadline, awaitable, *allowed):
         """Whether the call succeeded. It may also be cancelled, time out, or raise `allowed`."""
@@ -92,15 +124,47 @@ class Application:
 
     @contextlib.asynccontextmanager
     async def running(self, make_client):
-        """Start a client, as often as it takes, and stop it: at once if the block is cancelled."""
-        timeout = 0
+        """Start a client, as often as it takes, and stop it: at once if the life is killed."""
         client = make_client()
         try:
             # `start` has 10 s to connect, and a transactional producer then waits for its id.
             while not await self.attempt("start", 15, client.start(), KafkaConnectionError):
                 await client.stop(timeout=0)
                 client = make_client()
+            self._started.append(client)
             yield client
-            timeout = STOP_TIMEOUT
         finally:
+            self._started = [each for each in self._started if each is not client]
+            timeout = 0 if self.is_killed else STOP_TIMEOUT
             await self.call("stop", timeout, client.stop(timeout=timeout), may_cancel=False)
+
+    def calls_for_child(self):
+        """Return the name, the function and the record's id of each call that a child makes."""
+        raise NotImplementedError
+
+    def _fork(self):
+        if self._started:
+            calls = self.calls_for_child()
+            multiprocessing.get_context("fork").Process(target=self._be_child, args=[calls]).start()
+
+    def _be_child(self, calls):
+        """Use the inherited clients, stop them, and do what an interpreter does at its end."""
+
+        async def use():
+            for name, function, record in calls:
+                await try_out(name, function, record)
+            for client in self._started:
+                await try_out("stop", client.stop)
+
+        async def try_out(name, function, record=None):
+            error = None
+            try:
+                async with asyncio.timeout(CHILD_TIMEOUT + self.orders.slack):
+                    await function()
+            except Exception as raised:
+                error = f"{type(raised).__name__}: {raised}"
+            self.history.write(history.ChildCalled(name, error, record))
+
+        asyncio.run(use())
+        atexit._run_exitfuncs()
+        gc.collect()

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from tests.chaos import history
 
 RECOVERY_BOUND = 10.0
+ENDING_BOUND = 12.0  # that of `stop()`, and time for a process to exit
+_TRIAL_VIOLATIONS = {"recreated topic": "skipped", "skewed key": "held up", "slow link": "stuck"}
 
 
 class Violation(NamedTuple):
@@ -40,8 +42,24 @@ def check(scenario, events, final):
         _check_consumption(scenario, of, final),
         _check_commit_order(of, final),
         _check_liveness(of, final),
+        _check_slow_links(of, final),
+        _check_children(of, final),
+        _check_endings(scenario, of, final),
     )
     return [Violation(*each) for each in found]
+
+
+def check_trials(events):
+    """In a trial, each record that was due comes in time, and once."""
+    found = []
+    for trial in (each for each in events if isinstance(each, history.Trial)):
+        counts, what = Counter(trial.came), f"{trial.kind}, {trial.subject}"
+        if missing := sum(record not in counts for record in trial.due):
+            detail = f"{what}: {missing} of {len(trial.due)} records did not come"
+            found.append(Violation(_TRIAL_VIOLATIONS[trial.kind], detail))
+        if again := sum(counts[record] > 1 for record in trial.due):
+            found.append(Violation("repeated", f"{what}: {again} records came more than once"))
+    return found
 
 
 def recovery_times(events, partitions):
@@ -234,3 +252,83 @@ def _check_liveness(of, final):
     for healed, delay in times.items():
         if delay > RECOVERY_BOUND:
             yield "slow recovery", f"{delay:.1f} s after the healing at {healed:.1f}"
+
+
+def _check_slow_links(of, final):
+    for slowed, partition in itertools.product(of[history.Slowed], final.visible):
+        if not any(
+            each.partition == partition and slowed.since <= each.sent and each.time <= slowed.time
+            for each in of[history.Finished]
+        ):
+            yield "stuck", f"nothing went through partition {partition} during {slowed}"
+
+
+def _check_children(of, final):
+    """A forked child's call works, or is refused in words that name the fork."""
+    written = set(_ids(final.written)) if of[history.ChildCalled] else set()
+    for event in of[history.ChildCalled]:
+        if event.error is None:
+            if event.record is not None and event.record not in written:
+                yield "lost", str(event)
+        elif not (event.error.startswith("ClientStateError") and "fork" in event.error):
+            yield "fork not named", str(event)
+        elif event.record in written:
+            yield "written after all", str(event)
+
+
+def _check_endings(scenario, of, final):
+    for ended in of[history.Ended]:
+        if ended.is_calm and ended.time - ended.asked > ENDING_BOUND:
+            yield "overdue", str(ended)
+        own = {
+            kind: [each for each in of[kind] if each.client == ended.client]
+            for kind in _CLIENT_EVENTS
+        }
+        yield from _check_flushed(ended, own)
+        if ended.is_calm:
+            yield from _check_handed_over(scenario, ended, own, final)
+
+
+_CLIENT_EVENTS = (
+    history.Sending,
+    history.Refused,
+    history.Acknowledged,
+    history.Failed,
+    history.ChildCalled,
+    history.Finished,
+    history.CommitSent,
+    history.Left,
+)
+
+
+def _check_flushed(ended, own):
+    """Each queued record is written or reported, and written if nothing stood in its way."""
+    unknown = {record for event in own[history.Sending] for record in _ids_sent(event)}
+    unknown -= {record for event in own[history.Acknowledged] for record in event.offsets}
+    for kind in history.Refused, history.Failed, history.ChildCalled:
+        unknown -= {event.record for event in own[kind]}
+    if unknown:
+        yield "unreported", f"{len(unknown)} records, such as {min(unknown)}, after {ended}"
+    # An open transaction is aborted, not flushed.
+    last = (e for e in own[history.Sending] if e.time > ended.asked - 1 and e.transaction is None)
+    last = {record for event in last for record in _ids_sent(event)}
+    if ended.is_calm and (failed := last & {event.record for event in own[history.Failed]}):
+        yield "not flushed", f"{len(failed)} records failed at {ended}"
+
+
+def _check_handed_over(scenario, ended, own, final):
+    """A member that was at work leaves its group, and first commits what it has finished."""
+    recent = [each for each in own[history.Finished] if each.time > ended.asked - 1]
+    if recent and not any(each.time >= ended.asked for each in own[history.Left]):
+        yield "did not leave", str(ended)
+    if scenario.loop in ("poll", "copy"):
+        return  # These commit by themselves.
+    commits = {each.partition: each.offset for each in own[history.CommitSent]}
+    for partition in commits.keys() & {each.partition for each in recent}:
+        done = {offset for e in recent if e.partition == partition for offset, _ in e.records}
+        # Cancelled handlers leave gaps, and a loop that was cut short may hold its last record.
+        if ended.how != "stop" or scenario.loop == "iterate":
+            following = (each for each in final.visible[partition] if each >= commits[partition])
+            done &= {min(following, default=-1)} - {max(done)}
+        if max(done, default=-1) >= commits[partition]:
+            yield "not committed", f"{partition}@{max(done)} was finished before {ended}"

@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import logging
 import os
+import signal
 import sys
+import time
 import traceback
 from pathlib import Path
 
@@ -16,6 +18,12 @@ from tests.chaos.consuming import Consuming
 from tests.chaos.producing import Producing
 
 EXIT_TIMEOUT = 40
+_SIGNALS = {
+    "terminate": signal.SIGTERM,
+    "interrupt": signal.SIGINT,
+    "freeze": signal.SIGSTOP,
+    "thaw": signal.SIGCONT,
+}
 
 
 def _application(orders):
@@ -44,7 +52,11 @@ class TaskLife:
     def tell(self, command):
         self._application.obey(command)
 
+    async def ready(self):
+        """It takes commands from the start."""
+
     def kill(self):
+        self._application.is_killed = True
         self._task.cancel()
 
     async def wait(self):
@@ -60,16 +72,27 @@ class ProcessLife:
             self._process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-m", __name__, msgspec.json.encode(orders)),
                 stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
                 stderr=log,
                 cwd=Path(__file__).parents[2],
             )
 
     def tell(self, command):
-        self._process.stdin.write(f"{command}\n".encode())
+        if command in _SIGNALS:
+            self._signal(_SIGNALS[command])
+        else:
+            self._process.stdin.write(f"{command}\n".encode())
+
+    async def ready(self):
+        """The process closes its output once it handles signals."""
+        await self._process.stdout.read()
 
     def kill(self):
+        self._signal(signal.SIGKILL)
+
+    def _signal(self, number):
         with contextlib.suppress(ProcessLookupError):
-            self._process.kill()
+            self._process.send_signal(number)
 
     async def wait(self):
         status = await self._process.wait()
@@ -102,36 +125,64 @@ class Client:
             await asyncio.wait_for(life.wait(), EXIT_TIMEOUT)
             self._life = None
 
-    async def stop(self):
-        self.tell("stop")
+    async def ready(self):
+        await asyncio.wait_for(self._life.ready(), EXIT_TIMEOUT)
+
+    async def stop(self, how="stop", is_calm=False):
+        """Ask the life to end: by "stop", or by one of `schedule.ENDINGS`."""
+        await self.ready()
+        ended = history.Ended(how, time.monotonic(), is_calm, **self._origin())
+        self.tell(how)
         try:
             if status := await asyncio.wait_for(self._life.wait(), EXIT_TIMEOUT):
                 self._crashed(f"it ended with status {status}")
+            self._writer.write(ended)
         except TimeoutError:
             self._crashed(f"it had not stopped after {EXIT_TIMEOUT} s")
         await self.kill()
 
     def _crashed(self, reason):
-        orders = self.orders
-        self._writer.write(history.Crashed(reason, scenario=orders.scenario, client=orders.name))
+        self._writer.write(history.Crashed(reason, **self._origin()))
+
+    def _origin(self):
+        return {"scenario": self.orders.scenario, "client": self.orders.name}
 
 
 async def _main(orders):
+    """The application is in a task of its own, so each ending cancels the clients' tasks too."""
+
     def read_commands():
         if not (data := os.read(0, 4096)):
             os._exit(1)
         for command in data.decode().splitlines():
-            application.obey(command)
+            if command == "cancel all tasks":
+                wanted.set()
+            else:
+                application.obey(command)
 
     def on_loop_error(_loop, context):
         application.history.write(history.Crashed(f"unhandled loop error: {context}"))
 
-    application = _application(orders)
-    asyncio.get_running_loop().add_reader(0, read_commands)
-    asyncio.get_running_loop().set_exception_handler(on_loop_error)
-    await _live(application)
+    def on_thaw(_number, _frame):
+        application.thawed_at = time.monotonic()
+
+    application, wanted, loop = _application(orders), asyncio.Event(), asyncio.get_running_loop()
+    loop.add_reader(0, read_commands)
+    loop.set_exception_handler(on_loop_error)
+    loop.add_signal_handler(signal.SIGTERM, sys.exit)
+    signal.signal(signal.SIGCONT, on_thaw)
+    living = asyncio.create_task(_live(application))
+    living.add_done_callback(lambda _: wanted.set())
+    os.dup2(2, 1)
+    await wanted.wait()
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in others:
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
 
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s %(message)s")
-    asyncio.run(_main(msgspec.json.decode(sys.argv[1], type=Orders)))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    with contextlib.suppress(KeyboardInterrupt):
+        asyncio.run(_main(msgspec.json.decode(sys.argv[1], type=Orders)))

@@ -41,6 +41,10 @@ class Consuming(Application):
         consumer.subscribe([self.orders.topic], listener=self)
         return consumer
 
+    def calls_for_child(self):
+        consumer = self._started[0]
+        return [("poll", lambda: consumer.poll(0), None), ("commit", consumer.commit, None)]
+
     def _finish(self, records, periods):
         by_partition = defaultdict(list)
         for record in records:

@@ -77,6 +77,44 @@ class CommitAccepted(Event):
     generation: int
 
 
+class Left(Event):
+    """A member's request to leave its group has reached the proxy."""
+
+
+class Ended(Event):
+    """A client that was asked at `asked` to end, in a way that it can notice, has ended.
+
+    `is_calm` says that no broker or connection was broken meanwhile.
+    """
+
+    how: str
+    asked: float
+    is_calm: bool
+
+
+class ChildCalled(Event):
+    """A forked child has called a client that it inherited; `record` is what it sent, if any."""
+
+    call: str
+    error: str | None
+    record: int | None = None
+
+
+class Slowed(Event):
+    """The link was slow, and nothing was broken, from `since` until now."""
+
+    since: float
+
+
+class Trial(Event):
+    """The ids of the records that were `due` within a bound, and of those that `came`."""
+
+    kind: str
+    subject: str
+    due: list[int]
+    came: list[int]
+
+
 class Overdue(Event):
     call: str
     deadline: float
@@ -113,6 +151,11 @@ _DECODER = msgspec.json.Decoder(
     | Finished
     | CommitSent
     | CommitAccepted
+    | Left
+    | Ended
+    | ChildCalled
+    | Slowed
+    | Trial
     | Overdue
     | Crashed
     | Interrupted

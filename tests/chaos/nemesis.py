@@ -1,9 +1,11 @@
 """Carries out the faults of a schedule, on the cluster, the proxy and the clients."""
 
 import asyncio
+import contextlib
 import random
+import time
 
-from tests.chaos import history
+from tests.chaos import history, schedule
 from tests.chaos.scenario import PARTITIONS
 from tests.support.proxy import FaultProxy
 
@@ -29,17 +31,21 @@ _PASSING_ERRORS = (
 
 
 class WatchingProxy(FaultProxy):
-    """Puts every OffsetCommit into the history. `scenarios` names each group's scenario."""
+    """Puts into the history each commit of a group's own topic, and each leaving member."""
 
-    def __init__(self, bootstrap_servers, writer, scenarios):
+    def __init__(self, bootstrap_servers, writer):
         super().__init__(bootstrap_servers)
-        self._writer, self._scenarios = writer, scenarios
+        self._writer = writer
 
     def claim_faults(self, exchange):
         self.exchanges.clear()  # or they would keep every record of the run
         if exchange.api == "OffsetCommit":
             for partition, offset in _offsets(exchange).items():
-                self._writer.write(history.CommitSent(partition, offset, **self._origin(exchange)))
+                self._writer.write(history.CommitSent(partition, offset, **_origin(exchange)))
+        elif exchange.api == "LeaveGroup" or (
+            exchange.api == "ConsumerGroupHeartbeat" and exchange.message.member_epoch == -1
+        ):
+            self._writer.write(history.Left(**_origin(exchange)))
         return super().claim_faults(exchange)
 
     def rewrite(self, exchange):
@@ -47,30 +53,49 @@ class WatchingProxy(FaultProxy):
         if exchange.api != "OffsetCommit":
             return
         how = exchange.time, exchange.connection, exchange.message.generation_id_or_member_epoch
-        for each in (each for topic in exchange.reply.topics for each in topic.partitions):
+        for each in _own_partitions(exchange, exchange.reply):
             if not each.error_code:
                 what = each.partition_index, _offsets(exchange)[each.partition_index]
-                self._writer.write(history.CommitAccepted(*what, *how, **self._origin(exchange)))
+                self._writer.write(history.CommitAccepted(*what, *how, **_origin(exchange)))
 
-    def _origin(self, exchange):
-        scenario = self._scenarios[exchange.message.group_id]
-        return {"scenario": scenario, "client": exchange.client_id}
+    def cut_swallowed(self):
+        """Reset the connections that a black hole has left dead."""
+        for task, link in self._links.items():
+            if link.swallowing:
+                task.cancel()
+
+
+def _origin(exchange):
+    return dict(zip(("scenario", "client"), exchange.client_id.split(), strict=True))
+
+
+def _own_partitions(exchange, message):
+    topics = (each for each in message.topics if each.name == exchange.message.group_id)
+    return [each for topic in topics for each in topic.partitions]
 
 
 def _offsets(exchange):
-    partitions = (each for topic in exchange.message.topics for each in topic.partitions)
+    partitions = _own_partitions(exchange, exchange.message)
     return {each.partition_index: each.committed_offset for each in partitions}
 
 
 class Nemesis:
-    """Has a method for each kind of fault, which returns what it hit, or None if it hit nothing."""
+    """Has a method for each kind of fault, which returns what it hit, or None if it hit nothing.
 
-    def __init__(self, target, proxy, clients, writer):
+    `traffic()` waits until new records have gone through every partition.
+    """
+
+    def __init__(self, target, proxy, clients, writer, trials, traffic):
         self._target, self._proxy, self._clients, self._writer = target, proxy, clients, writer
+        self._trials, self._traffic = trials, traffic
         self._outages = 0
+        self._is_calm, self._hit = False, set()
 
     async def play(self, faults):
         """Return once all of these overlapping faults are over, and the cluster has healed."""
+        self._is_calm, self._hit = schedule.is_calm(faults), set()
+        if self._is_calm:
+            self._proxy.cut_swallowed()
         async with asyncio.TaskGroup() as group:
             for fault in faults:
                 group.create_task(self._strike(fault))
@@ -163,23 +188,110 @@ class Nemesis:
         held = self._proxy.hold_request("OffsetCommit", times=2)
         return await _for(4 * self._target.pace, [held])
 
+    async def _distant_link(self, rng, seconds):
+        with self._slowing(rng) as speed:
+            await asyncio.sleep(seconds)
+        return str(speed)
+
+    async def _slow_link(self, rng, _seconds):
+        """The link stays slow until everybody has shown progress, or had the time for it."""
+        since = time.monotonic()
+        with self._slowing(rng) as speed:
+            servers, bandwidth = self._proxy.bootstrap_servers, speed["bytes_per_second"]
+            await asyncio.gather(self._trials.carry_backlog(servers, bandwidth), self._traffic())
+            self._writer.write(history.Slowed(since))
+        return str(speed)
+
+    @contextlib.contextmanager
+    def _slowing(self, rng):
+        speed = {
+            "round_trip": rng.randint(40, 200) / 1000,
+            "bytes_per_second": rng.choice((125_000, 250_000)),
+        }
+        self._proxy.slow_down(**speed)
+        yield speed
+        self._proxy.slow_down()
+
+    async def _recreate_topic(self, rng, _seconds):
+        gap = rng.choice((0, 1)) * self._target.pace
+        await self._trials.recreate_topic(gap)
+        return f"absent for {gap} s"
+
+    async def _skewed_key(self, _rng, _seconds):
+        await self._trials.skew_key()
+        return "one partition of two"
+
     async def _kill_producer(self, rng, seconds):
-        return await self._replace(rng, "producer", "kill", seconds)
+        return await self._replace(self._choose(rng, "producer"), "kill", seconds)
 
     async def _kill_consumer(self, rng, seconds):
-        return await self._replace(rng, "consumer", "kill", seconds)
+        return await self._replace(self._choose(rng, "consumer"), "kill", seconds)
 
     async def _restart_consumer(self, rng, seconds):
-        return await self._replace(rng, "consumer", "stop", seconds)
+        return await self._replace(self._choose(rng, "consumer"), "stop", seconds)
 
-    async def _replace(self, rng, role, ending, seconds):
-        client = rng.choice([each for each in self._clients if each.orders.role.startswith(role)])
+    async def _terminate(self, rng, seconds):
+        return await self._end_pair(rng, "terminate", seconds)
+
+    async def _interrupt(self, rng, seconds):
+        return await self._end_pair(rng, "interrupt", seconds)
+
+    async def _cancel_all_tasks(self, rng, seconds):
+        return await self._end_pair(rng, "cancel all tasks", seconds)
+
+    async def _end_pair(self, rng, how, seconds):
+        ends = [self._replace(each, how, seconds) for each in self._choose_pair(rng)]
+        return " and ".join(await asyncio.gather(*ends))
+
+    def _choose(self, rng, role):
+        """A calm round prefers a client that it has not yet hit, since that one is at work."""
+        fitting = [each for each in self._clients if each.orders.role.startswith(role)]
+        spared = [each for each in fitting if each not in self._hit]
+        chosen = rng.choice(spared if spared and self._is_calm else fitting)
+        self._hit.add(chosen)
+        return chosen
+
+    def _choose_pair(self, rng):
+        return self._choose(rng, "producer"), self._choose(rng, "consumer")
+
+    async def _replace(self, client, how, seconds):
         async with client.lock:
-            victim = f"{client.orders.scenario} {client.orders.name}"
-            await getattr(client, ending)()
+            victim = client.orders.client_id
+            if how == "kill":
+                await client.kill()
+            else:
+                await self._stop(client, how)
             await asyncio.sleep(seconds / 4)
             await client.start()
         return victim
+
+    async def _stop(self, client, how):
+        if client.orders.role == "producer" and self._is_calm:
+            # Its requests are held back for a moment, so that it has something to flush.
+            victim, delay = client.orders.client_id, 0.6 * self._target.pace
+            held = self._proxy.hold_request(
+                "Produce", times=None, when=lambda exchange: exchange.client_id == victim
+            )
+            asyncio.get_running_loop().call_later(1.5 * delay, held.release)
+            await asyncio.sleep(delay)
+        await client.stop(how, self._is_calm)
+
+    async def _fork(self, rng, _seconds):
+        pair = self._choose_pair(rng)
+        for client in pair:
+            client.tell("fork")
+        return " and ".join(each.orders.client_id for each in pair)
+
+    async def _freeze(self, rng, seconds):
+        async def freeze(client):
+            async with client.lock:
+                await client.ready()
+                client.tell("freeze")
+                await asyncio.sleep(seconds + 2 * self._target.pace)  # often past its session
+                client.tell("thaw")
+                return client.orders.client_id
+
+        return " and ".join(await asyncio.gather(*map(freeze, self._choose_pair(rng))))
 
     async def _cancel_calls(self, _rng, seconds):
         for client in self._clients:

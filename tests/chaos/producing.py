@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from functools import partial
 
 from aiokafkalite import Producer
 from aiokafkalite.errors import (
@@ -22,6 +23,7 @@ class Producing(Application):
     def __init__(self, orders):
         super().__init__(orders)
         self._next_id = orders.life * IDS_PER_LIFE
+        self._next_child_id = self._next_id + IDS_PER_LIFE
         self._settings = producer_settings(orders.pace) | {
             "compression_type": self.random.choice((None, "gzip")),
             "batch_size": self.random.choice((512, 16_384, 262_144)),
@@ -29,11 +31,19 @@ class Producing(Application):
         }
         self._max_block = self._settings["max_block_ms"] / 1000
         self._delivery_timeout = self._settings["delivery_timeout_ms"] / 1000
+        self._unsettled = {}  # a partition and its deliveries, by the first id
         self._tick = max(0.2 * orders.pace, 0.05)
 
     async def run(self):
+        try:
+            await self._produce()
+        finally:
+            for first in list(self._unsettled):
+                self._note_outcomes(first)
+
+    async def _produce(self):
         step = self._transact if self.scenario.producer == "transactional" else self._write
-        # A failure that `stop` reports has been recorded by the task that watched the record.
+        # A failure that `stop` reports is recorded from the record's delivery.
         with contextlib.suppress(DeliveryError):
             async with (
                 self.running(
@@ -44,6 +54,14 @@ class Producing(Application):
                 while not self.is_stopping:
                     await step()
                     await asyncio.sleep(self.random.uniform(0, 2 * self._tick))
+
+    def calls_for_child(self):
+        # Its ids are apart from the parent's, which may be in the middle of a partition's.
+        record = self._next_child_id = self._next_child_id - 1
+        self.history.write(history.Sending(0, record, 1))
+        value = f"{record} {time.monotonic():.4f}"
+        send = partial(self._producer.send_and_wait, self.orders.topic, value, partition=0)
+        return [("send_and_wait", send, record), ("flush", self._producer.flush, None)]
 
     async def _write(self):
         await self._send_to_all(None)
@@ -80,6 +98,7 @@ class Producing(Application):
             self._next_id += count
             self.history.write(history.Sending(partition, first, count, transaction))
             deliveries = {}
+            self._unsettled[first] = partition, deliveries
             try:
                 await self._send(partition, range(first, first + count), deliveries)
             except TransactionAbortedError as error:
@@ -89,7 +108,7 @@ class Producing(Application):
                 for record in range(first, first + count):
                     if record not in deliveries:
                         self.history.write(history.Refused(record))
-            self._watchers.create_task(self._watch(partition, deliveries))
+            self._watchers.create_task(self._watch(first, deliveries))
         return True
 
     async def _send(self, partition, records, deliveries):
@@ -102,16 +121,24 @@ class Producing(Application):
                 self.note("send", error)
                 return
 
-    async def _watch(self, partition, deliveries):
-        offsets = {}
-
+    async def _watch(self, first, deliveries):
         async def settle():
-            for record, delivery in deliveries.items():
-                try:
-                    offsets[record] = (await delivery).offset
-                except DeliveryError as error:
-                    self.history.write(history.Failed(record, error.maybe_written))
+            for delivery in deliveries.values():
+                with contextlib.suppress(DeliveryError):
+                    await delivery
 
         with contextlib.suppress(CallCancelled):
             await self.call("delivery", self._delivery_timeout, settle(), may_cancel=False)
+        self._note_outcomes(first)
+
+    def _note_outcomes(self, first):
+        partition, deliveries = self._unsettled.pop(first)
+        offsets = {}
+        for record, delivery in deliveries.items():
+            if not delivery.done():
+                continue
+            if error := delivery.exception():
+                self.history.write(history.Failed(record, error.maybe_written))
+            else:
+                offsets[record] = delivery.result().offset
         self.history.write(history.Acknowledged(partition, offsets))

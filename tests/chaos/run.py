@@ -14,6 +14,7 @@ from tests.chaos.clients import Client
 from tests.chaos.consuming import output_of
 from tests.chaos.nemesis import Nemesis, WatchingProxy
 from tests.chaos.scenario import PARTITIONS, SCENARIOS
+from tests.chaos.trials import Trials
 
 ROLES = ("producer", "consumer-a", "consumer-b")
 PATIENCE = 4 * checker.RECOVERY_BOUND
@@ -93,8 +94,7 @@ async def run(target, folder, *, seed, rounds, records, scenarios, slack=2.0, on
     progress = _Progress(folder, scenarios)
     async with contextlib.AsyncExitStack() as stack:
         writer = stack.enter_context(contextlib.closing(history.Writer(folder)))
-        groups = {topic: name for name, topic in topics.items()}
-        proxy = await stack.enter_async_context(WatchingProxy(servers, writer, groups))
+        proxy = await stack.enter_async_context(WatchingProxy(servers, writer))
         clients = []
         for name, topic in topics.items():
             tuning = seed, target.pace, records / len(topics) / duration, slack
@@ -105,7 +105,8 @@ async def run(target, folder, *, seed, rounds, records, scenarios, slack=2.0, on
                 )
                 stack.push_async_callback(clients[-1].kill)
                 await clients[-1].start()
-        nemesis = Nemesis(target, proxy, clients, writer)
+        trials = Trials(target, writer, slack)
+        nemesis = Nemesis(target, proxy, clients, writer, trials, progress.traffic)
         if not await progress.traffic():
             writer.write(history.Healed())  # No recovery follows, which the checker reports.
         elif await _play(nemesis, progress, rounds, on_round):
@@ -160,8 +161,11 @@ def _report(events, finals):
                 report.faults[event.kind] += 1
             case history.Interrupted():
                 report.seen[f"{event.call}: {event.reason}"] += 1
+            case history.ChildCalled():
+                report.seen["calls in forked children"] += 1
             case history.Failed():
                 report.seen["maybe written" if event.maybe_written else "not written"] += 1
+    report.violations += [("trials", each) for each in checker.check_trials(by_scenario[""])]
     for name, final in finals.items():
         own = by_scenario[name] + by_scenario[""]
         report.violations += [(name, each) for each in checker.check(SCENARIOS[name], own, final)]

@@ -39,7 +39,7 @@ def _scaled(pace, **milliseconds):
     return {name: round(value * pace) for name, value in milliseconds.items()}
 
 
-def _client_settings(pace):
+def client_settings(pace):
     return _scaled(
         pace,
         request_timeout_ms=2500,
@@ -52,11 +52,11 @@ def _client_settings(pace):
 
 def producer_settings(pace):
     """`pace` scales every timeout: 1 for real Kafka, less for the embedded broker."""
-    return _client_settings(pace) | _scaled(pace, delivery_timeout_ms=4000, max_block_ms=4000)
+    return client_settings(pace) | _scaled(pace, delivery_timeout_ms=4000, max_block_ms=4000)
 
 
 def consumer_settings(scenario, pace):
-    settings = _client_settings(pace) | _scaled(
+    settings = client_settings(pace) | _scaled(
         pace, max_poll_interval_ms=4000, fetch_max_wait_ms=500
     )
     if scenario.protocol == "classic":

@@ -38,7 +38,10 @@ class RealTarget(Target):
 
 class EmbeddedTarget(Target):
     pace = 0.5  # Any quicker, and on a busy machine timeouts expire with no fault to cause them.
-    life = TaskLife
+
+    def __init__(self, cluster, life):
+        super().__init__(cluster)
+        self.life = life
 
     async def move_coordinator(self, _internal_topic, key, steps):
         kafka = self.cluster.kafka
@@ -49,7 +52,7 @@ class EmbeddedTarget(Target):
 
 
 @contextlib.contextmanager
-def embedded_target(transaction_version=2):
+def embedded_target(transaction_version=2, life=TaskLife):
     config = SETTINGS | {
         "min.insync.replicas": 2,
         "group.consumer.heartbeat.interval.ms": 100,
@@ -57,4 +60,4 @@ def embedded_target(transaction_version=2):
         "transaction.version": transaction_version,
     }
     with EmbeddedKafka(3, config=config) as kafka, contextlib.closing(Embedded(kafka)) as cluster:
-        yield EmbeddedTarget(cluster)
+        yield EmbeddedTarget(cluster, life)

@@ -8,18 +8,25 @@ import pytest
 from tests.chaos import checker, history, schedule
 from tests.chaos.history import (
     Acknowledged,
+    ChildCalled,
     CommitAccepted,
     CommitSent,
     Crashed,
+    Ended,
     Failed,
     Finished,
     Healed,
+    Left,
     Outcome,
     Overdue,
     Refused,
     Sending,
+    Slowed,
+    Trial,
 )
 from tests.chaos.scenario import Scenario
+
+FORKED = "ClientStateError: This producer was started before a fork"
 
 
 def finished(time, *offsets, client="a", period=1):
@@ -123,6 +130,16 @@ def test_a_committed_transaction_that_stays_hidden_is_lost():
         (accepted(4, 1), {"commit went back"}),
         (accepted(4, 1, connection=2, client="b"), {"commit went back"}),
         (accepted(6, 8), {"commit went back"}),
+        (ChildCalled("send_and_wait", None, 107), {"lost"}),
+        (ChildCalled("send_and_wait", None, 106), set()),
+        (ChildCalled("send_and_wait", FORKED, 107), set()),
+        (ChildCalled("send_and_wait", FORKED, 106), {"written after all"}),
+        (ChildCalled("stop", None), set()),
+        (ChildCalled("poll", "TimeoutError: "), {"fork not named"}),
+        (ChildCalled("poll", "ClientStateError: It is stopping"), {"fork not named"}),
+        (Slowed(0.9, time=2), set()),
+        (Slowed(0.9, time=1.9), {"stuck"}),
+        (Slowed(1.1, time=9), {"stuck"}),  # only older records are finished during it
         (Overdue("flush", 4), {"overdue"}),
         (Crashed("KeyError"), {"crashed"}),
         (Healed(time=-8.1), {"slow recovery"}),
@@ -186,6 +203,59 @@ def test_a_copy_must_equal_its_input(output):
     assert run.verdict() == {"not copied exactly once"}
 
 
+def ended(how="terminate", *, is_calm=True, client="a", time=5):
+    return Ended(how, 4.5, is_calm, client=client, time=time)
+
+
+@pytest.mark.parametrize(
+    ("events", "kinds"),
+    [
+        ([ended(client="p"), Refused(110, client="p")], set()),
+        ([ended(client="p", is_calm=False), Failed(110, False, client="p")], set()),
+        ([ended(client="p"), Failed(110, False, client="p")], {"not flushed"}),
+        ([ended(client="p", is_calm=False)], {"unreported"}),
+        ([ended(client="p", time=17), Refused(110, client="p")], {"overdue"}),
+    ],
+)
+def test_an_ending_producer_writes_or_reports_what_it_queued(events, kinds):
+    run = Sound()
+    run.others += [Sending(0, 110, 1, client="p", time=4), *events]
+    assert run.verdict() == kinds
+
+
+@pytest.mark.parametrize(
+    ("ending", "commit", "has_left", "kinds"),
+    [
+        (ended(), 7, True, set()),
+        (ended(), 7, False, {"did not leave"}),
+        (ended(), 2, True, {"not committed"}),
+        (ended(), 6, True, set()),
+        (ended("stop"), 6, True, {"not committed"}),
+        (ended(is_calm=False), 2, False, set()),
+    ],
+)
+def test_an_ending_member_commits_and_leaves(ending, commit, has_left, kinds):
+    run = Sound("process")
+    run.others += [ending, CommitSent(0, commit, client="a", time=4.6)]
+    run.others += [Left(client="a", time=4.7)] * has_left
+    assert run.verdict() == kinds
+
+
+@pytest.mark.parametrize(
+    ("kind", "came", "kinds"),
+    [
+        ("recreated topic", [0, 0, 2, 1], []),
+        ("recreated topic", [0, 2], ["skipped"]),
+        ("recreated topic", [1, 2, 1], ["repeated"]),
+        ("skewed key", [1], ["held up"]),
+        ("slow link", [], ["stuck"]),
+    ],
+)
+def test_a_trial_needs_each_due_record_once(kind, came, kinds):
+    found = checker.check_trials([Healed(), Trial(kind, "consumer", [1, 2], came)])
+    assert [violation.kind for violation in found] == kinds
+
+
 def test_a_run_in_which_nothing_happened_fails():
     final = checker.FinalState({0: {}}, {0: {}})
     found = checker.check(Scenario("idempotent", "classic", "poll"), [], final)
@@ -204,9 +274,18 @@ def test_a_history_is_read_back_without_its_torn_last_line(tmp_path):
 
 
 def test_a_seed_fixes_a_schedule_with_every_kind_and_one_node_down_at_a_time():
-    rounds = schedule.plan(7, 30)
-    assert rounds == schedule.plan(7, 30) != schedule.plan(8, 30)
-    kinds = {fault.kind for faults in rounds for fault in faults}
-    assert kinds == {*schedule.CLUSTER_KINDS, *schedule.OTHER_KINDS}
+    rounds = schedule.plan(7, 38)
+    assert rounds == schedule.plan(7, 38) != schedule.plan(8, 38)
+    assert {fault.kind for faults in rounds for fault in faults} == {*schedule.KINDS}
     for faults in rounds:
-        assert sum(fault.kind in schedule.CLUSTER_KINDS for fault in faults) == 1
+        nodes_hit = sum(fault.kind in schedule.CLUSTER_KINDS for fault in faults)
+        assert nodes_hit == (0 if schedule.is_calm(faults) else 1)
+
+
+@pytest.mark.parametrize(
+    "kinds", [["fork"], ["kill broker"], ["freeze", "cut"], ["skewed key", "pause broker"]], ids=str
+)
+def test_a_schedule_keeps_to_the_chosen_kinds(kinds):
+    faults = [fault for faults in schedule.plan(1, 13, kinds) for fault in faults]
+    assert len(faults) == 13
+    assert {fault.kind for fault in faults} == {*kinds}

@@ -13,6 +13,7 @@ from tests.chaos.targets import RealTarget, embedded_target
 # The tests share their cores, which may hold up a call that itself keeps its deadline.
 SLACK = 10
 SIDE_BY_SIDE = 4
+KINDS_FOR_TASKS = schedule.CLUSTER_KINDS + schedule.OTHER_KINDS
 
 
 def assert_sound(report, records):
@@ -26,7 +27,11 @@ async def test_every_scenario_survives_a_seed_on_the_embedded_broker(first, tmp_
     async def play(seed, scenario):
         (folder := tmp_path / scenario).mkdir()
         with embedded_target(transaction_version=1 + seed // SIDE_BY_SIDE % 2) as target:
-            work = {"rounds": schedule.plan(seed, 12), "records": 100, "scenarios": [scenario]}
+            work = {
+                "rounds": schedule.plan(seed, 12, KINDS_FOR_TASKS),
+                "records": 100,
+                "scenarios": [scenario],
+            }
             return await run(target, folder, seed=seed, slack=SLACK, **work)
 
     # A run mostly waits, so several go on at once, each with its own cluster. Neighbours
@@ -45,6 +50,8 @@ async def test_nothing_is_lost_in_a_short_run_on_three_real_nodes(real_cluster, 
             Fault("cancel calls", 0, 2, 3),
             Fault("kill producer", 0.5, 0, 4),
             Fault("restart consumer", 0, 0, 5),
+            Fault("fork", 0, 0, 9),
+            Fault("terminate", 0.3, 0, 10),
         ],
         [Fault("kill broker", 0, 0, 6), Fault("cut", 0, 1, 7), Fault("black hole", 0.5, 1, 8)],
     ]
