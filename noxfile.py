@@ -121,6 +121,13 @@ def chaos(session):
 
 
 @nox.session
+def scale(session):
+    """A client's CPU at 1,000 and 10,000 partitions and topics; see `nox -s scale -- --help`."""
+    install_project(session)
+    session.run("python", "-m", "tests.scale", *session.posargs)
+
+
+@nox.session
 def bench(session):
     """Compare with confluent-kafka and aiokafka on real Kafka; see `nox -s bench -- --help`."""
     install_project(session)

@@ -61,15 +61,15 @@ class Trials:
     async def skew_key(self):
         """One slow key has a backlog far past the budget, and another partition must not wait."""
         topic = await self._cluster.create_topic(2)
-        await self._write(topic, range(1000), partition=0, size=2000)
-        slow, quick, due = [], [], range(1000, 1100)
+        await self._write(topic, range(9000), partition=0, size=300)
+        slow, quick, due = [], [], range(9000, 9100)
 
         async def handle(record):
             if record.partition == 0:
                 await asyncio.sleep(0.1)
             (quick if record.partition else slow).append(history.record_id(record.value))
 
-        settings = {"auto_offset_reset": "earliest", "fetch_buffer_bytes": 256 * 1024}
+        settings = {"auto_offset_reset": "earliest", "fetch_buffer_bytes": 1024 * 1024}
         consumer = Consumer(topic, **self._direct, **settings)
         async with consumer, _running(consumer.process(handle)):
             await _until(lambda: len(slow) >= 5, self._bound)

@@ -94,7 +94,7 @@ class KafkaNodes:
 
     `properties` adds to or overrides the broker settings, `listeners` maps the names of further
     listeners to their security protocol (see `address`), and `format_arguments` go to the
-    storage tool, as in `["--feature=transaction.version=1"]`.
+    storage tool, as in `["--feature=transaction.version=1"]`. The nodes' files go under `folder`.
     """
 
     def __init__(
@@ -106,6 +106,7 @@ class KafkaNodes:
         listeners=None,
         format_arguments=(),
         jvm_options=("-Xmx1g", *QUICK_START),
+        folder=None,
     ):
         self.version = version
         self.ids = tuple(range(1, count + 1))
@@ -121,10 +122,12 @@ class KafkaNodes:
         }
         self._zookeeper_port = free_port()
         self._processes = {}
+        self._parent_folder = folder
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
-            self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kafka-")))
+            folder = tempfile.TemporaryDirectory(prefix="kafka-", dir=self._parent_folder)
+            self._folder = Path(stack.enter_context(folder))
             self._reaper = start_reaper()
             stack.callback(self._kill_all)
             if not self._kraft:
@@ -164,6 +167,11 @@ class KafkaNodes:
         """Crash a node."""
         self._processes[node].kill()
         self._processes[node].wait()
+
+    def stop(self, node):
+        """Shut a node down in order, so that it hands its partitions over first."""
+        self._processes[node].terminate()
+        self._processes[node].wait(timeout=300)
 
     def pause(self, node):
         """Freeze a node: it accepts connections and never answers."""

@@ -1,0 +1,127 @@
+"""Three nodes that hold each partition twice, which is the least that lets leaders move."""
+
+import contextlib
+import logging
+import shutil
+import time
+
+from confluent_kafka import ElectionType
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+
+from aiokafkalite.testing import EmbeddedKafka
+from tests.support import node_requests
+from tests.support.jars import QUICK_START
+from tests.support.nodes import KafkaNodes
+
+REPLICAS = 2
+TIMEOUT = 300
+_AT_ONCE = 2500
+"""Kafka refuses a request that makes more than 10,000 metadata records."""
+_PROPERTIES = {
+    "min.insync.replicas": 1,
+    "log.index.size.max.bytes": 1024,
+    "log.cleaner.backoff.ms": 600_000,
+    "message.max.bytes": 16 * 1024 * 1024,  # A group's state and a commit are one batch each.
+    # A node that opens thousands of logs is slow, not dead.
+    "broker.session.timeout.ms": 60_000,
+    "controller.quorum.fetch.timeout.ms": 10_000,
+    "group.consumer.session.timeout.ms": 45_000,
+    "replica.lag.time.max.ms": 120_000,
+}
+
+
+class Real:
+    def __init__(self, nodes):
+        self.bootstrap_servers = nodes.bootstrap_servers
+        self._nodes = nodes
+        self._layout = {}
+
+    def create(self, layout):
+        admin, self._layout = self._admin(), layout
+        topics = [NewTopic(name, min(count, _AT_ONCE), REPLICAS) for name, count in layout.items()]
+        for first in range(0, len(topics), _AT_ONCE):
+            _results(admin.create_topics, topics[first : first + _AT_ONCE])
+        for name, count in layout.items():
+            for total in range(2 * _AT_ONCE, count + _AT_ONCE, _AT_ONCE):
+                _results(admin.create_partitions, [NewPartitions(name, min(total, count))])
+        self._wait_for(lambda each: len(each.isr) == REPLICAS)
+        _wait_until(lambda: node_requests.has_coordinators(self._nodes.address(nodes=[1])))
+
+    def stop(self, node):
+        self._nodes.stop(node)
+
+    def start(self, node):
+        self._nodes.start(node)
+        self._wait_for(lambda each: len(each.isr) == len(each.replicas))
+
+    def elect_preferred_leaders(self):
+        admin = self._admin()
+        admin.elect_leaders(ElectionType.PREFERRED, request_timeout=TIMEOUT).result()
+        self._wait_for(lambda each: each.leader == each.replicas[0])
+
+    def _admin(self):
+        settings = {"bootstrap.servers": self.bootstrap_servers}
+        return AdminClient(settings, logger=logging.getLogger("fixtures"))
+
+    def _wait_for(self, is_ready):
+        def all_are_ready(node):
+            topics = node_requests.metadata(self._nodes.address(nodes=[node]), all_topics=True)[2]
+            return all(
+                len(topics.get(name, ())) == count for name, count in self._layout.items()
+            ) and all(is_ready(each) for topic in topics.values() for each in topic.values())
+
+        _wait_until(lambda: all(map(all_are_ready, self._nodes.ids)))
+
+
+def _results(call, items):
+    for future in call(items, request_timeout=TIMEOUT, operation_timeout=TIMEOUT).values():
+        future.result()
+
+
+def _wait_until(condition):
+    """It looks seldom, since a look at every partition costs the nodes too."""
+    deadline = time.monotonic() + TIMEOUT
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"The nodes were not ready after {TIMEOUT} s")
+        time.sleep(1)
+
+
+@contextlib.contextmanager
+def real_cluster():
+    options = "-Xmx2g", *QUICK_START, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
+    options += ("-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",)
+    with KafkaNodes(3, properties=_PROPERTIES, jvm_options=options, folder=_memory()) as nodes:
+        yield Real(nodes)
+
+
+def _memory():
+    """A folder in memory, where there is room: a node syncs each log as it makes or closes it."""
+    with contextlib.suppress(FileNotFoundError):
+        if shutil.disk_usage("/dev/shm").free > 2 * 1024**3:
+            return "/dev/shm"
+    return None
+
+
+class Embedded:
+    def __init__(self, kafka):
+        self.bootstrap_servers = kafka.bootstrap_servers
+        self.stop, self.start = kafka.stop_broker, kafka.start_broker
+        self._kafka = kafka
+        self._leaders = {}
+
+    def create(self, layout):
+        for name, count in layout.items():
+            self._kafka.create_topic(name, count, REPLICAS)
+            self._leaders |= {(name, each): self._kafka.leader(name, each) for each in range(count)}
+
+    def elect_preferred_leaders(self):
+        for place, node in self._leaders.items():
+            if self._kafka.leader(*place) != node:
+                self._kafka.move_leader(*place, node)
+
+
+@contextlib.contextmanager
+def embedded_cluster():
+    with EmbeddedKafka(3, config={"group.consumer.heartbeat.interval.ms": 200}) as kafka:
+        yield Embedded(kafka)
