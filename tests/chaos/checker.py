@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tests.chaos import history
+from tests.chaos.scenario import RETRY_DELAY
 
 RECOVERY_BOUND = 10.0
 ENDING_BOUND = 12.0  # that of `stop()`, and time for a process to exit
+_WAY_BACK = 0.1  # from a handler's last line in a thread to the client's noticing
 _TRIAL_VIOLATIONS = {"recreated topic": "skipped", "skewed key": "held up", "slow link": "stuck"}
 
 
@@ -27,6 +29,7 @@ class FinalState:
     visible: dict  # with read_committed
     committed: dict = field(default_factory=dict)  # the group's offset, by partition
     copied: dict | None = None  # the visible output of a "copy" loop
+    dead: dict = field(default_factory=dict)  # the dead-letter topic
 
 
 def check(scenario, events, final):
@@ -40,6 +43,7 @@ def check(scenario, events, final):
         _check_transactions(of, final),
         _check_reads(of, final),
         _check_consumption(scenario, of, final),
+        _check_failures(scenario, of, final),
         _check_commit_order(of, final),
         _check_liveness(of, final),
         _check_slow_links(of, final),
@@ -79,7 +83,7 @@ def recovery_times(events, partitions):
     return {healed: max(each.values()) for healed, each in delays.items()}
 
 
-def _ids(log):
+def ids(log):
     return [record for partition in log.values() for record in partition.values()]
 
 
@@ -88,7 +92,7 @@ def _ids_sent(event):
 
 
 def _check_acknowledged(of, final):
-    written, places = set(_ids(final.written)), defaultdict(list)
+    written, places = set(ids(final.written)), defaultdict(list)
     for event in of[history.Acknowledged]:
         for record, offset in event.offsets.items():
             places[event.partition].append((record, offset))
@@ -103,7 +107,7 @@ def _check_acknowledged(of, final):
 
 
 def _check_log(of, final):
-    counts = Counter(_ids(final.written))
+    counts = Counter(ids(final.written))
     sent = {record for event in of[history.Sending] for record in _ids_sent(event)}
     for record, count in counts.items():
         if count > 1:
@@ -117,7 +121,7 @@ def _check_log(of, final):
 
 
 def _check_transactions(of, final):
-    visible = set(_ids(final.visible))
+    visible = set(ids(final.visible))
     refused = {event.record for event in of[history.Refused]}
     outcomes = {event.transaction: event.outcome for event in of[history.Outcome]}
     members = defaultdict(set)
@@ -173,8 +177,8 @@ def _check_consumption(scenario, of, final):
         frontier = _Frontier(log, finishes)
         if never := frontier.never:
             yield "skipped", f"nobody finished {len(never)} records, from {partition}@{never[0]}"
-        if scenario.loop == "process":
-            yield from _check_key_order(finishes)
+        if scenario.is_concurrent:
+            yield from _check_key_order(_never_failed(finishes, finishes))
         else:
             yield from _check_steps(finishes, frontier)
         for event in of[history.CommitSent]:
@@ -207,6 +211,32 @@ def _check_key_order(finishes):
             if offset <= last.get(lane, -1):
                 yield "went back", f"{lane} went from {last[lane]} to {event.partition}@{offset}"
             last[lane] = offset
+
+
+def _never_failed(some, finishes):
+    """Leave out the records that may have come through a retry topic, which has no order."""
+    failed = {event.records[0] for event in finishes if event.failed}
+    return [event for event in some if event.records[0] not in failed]
+
+
+def _check_failures(scenario, of, final):
+    """A record that fails is handled later, after its delay, or is a dead letter. No other is."""
+    first_failures, handled, dead = {}, set(), set(ids(final.dead))
+    for event in of[history.Finished]:
+        record = event.records[0][1]
+        if (failure := first_failures.get(record)) and scenario.loop == "retry":
+            # In another period, it may be the original that comes again.
+            is_retry = (event.client, event.period) == (failure.client, failure.period)
+            if is_retry and event.time - failure.time < RETRY_DELAY:
+                yield "retried early", f"{event} follows {failure}"
+        if event.failed:
+            first_failures.setdefault(record, event)
+        else:
+            handled.update(record for _, record in event.records)
+    for record in first_failures.keys() - handled - dead:
+        yield "dropped after failing", str(first_failures[record])
+    for record in dead - first_failures.keys():
+        yield "needless dead letter", f"{record} never failed by itself"
 
 
 def _check_copy(final):
@@ -246,7 +276,7 @@ def _check_liveness(of, final):
         yield "overdue", str(event)
     for event in of[history.Crashed]:
         yield "crashed", f"{event.client}: {event.reason}"
-    if not _ids(final.visible):
+    if not ids(final.visible):
         yield "no traffic", "the log is empty"
     times = recovery_times(of[history.Healed] + of[history.Finished], final.visible)
     for healed, delay in times.items():
@@ -265,7 +295,7 @@ def _check_slow_links(of, final):
 
 def _check_children(of, final):
     """A forked child's call works, or is refused in words that name the fork."""
-    written = set(_ids(final.written)) if of[history.ChildCalled] else set()
+    written = set(ids(final.written)) if of[history.ChildCalled] else set()
     for event in of[history.ChildCalled]:
         if event.error is None:
             if event.record is not None and event.record not in written:
@@ -286,7 +316,7 @@ def _check_endings(scenario, of, final):
         }
         yield from _check_flushed(ended, own)
         if ended.is_calm:
-            yield from _check_handed_over(scenario, ended, own, final)
+            yield from _check_handed_over(scenario, ended, own, of, final)
 
 
 _CLIENT_EVENTS = (
@@ -316,13 +346,17 @@ def _check_flushed(ended, own):
         yield "not flushed", f"{len(failed)} records failed at {ended}"
 
 
-def _check_handed_over(scenario, ended, own, final):
+def _check_handed_over(scenario, ended, own, of, final):
     """A member that was at work leaves its group, and first commits what it has finished."""
     recent = [each for each in own[history.Finished] if each.time > ended.asked - 1]
     if recent and not any(each.time >= ended.asked for each in own[history.Left]):
         yield "did not leave", str(ended)
-    if scenario.loop in ("poll", "copy"):
-        return  # These commit by themselves.
+    if scenario.commits_itself:
+        return
+    if scenario.is_concurrent:
+        recent = _never_failed(recent, of[history.Finished])
+    if ended.how != "stop":
+        recent = [each for each in recent if each.time < ended.asked - _WAY_BACK]
     commits = {each.partition: each.offset for each in own[history.CommitSent]}
     for partition in commits.keys() & {each.partition for each in recent}:
         done = {offset for e in recent if e.partition == partition for offset, _ in e.records}

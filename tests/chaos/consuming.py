@@ -2,24 +2,32 @@
 
 import asyncio
 import contextlib
+import time
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 from aiokafkalite import Consumer, Producer
 from aiokafkalite.errors import (
     ClientStateError,
     CommitFailedError,
     CommitOutcomeUnknownError,
+    DeliveryError,
+    KafkaTimeoutError,
     TransactionAbortedError,
 )
 from tests.chaos import history
 from tests.chaos.application import Application, CallCancelled
-from tests.chaos.scenario import consumer_settings, producer_settings
+from tests.chaos.scenario import RETRY_DELAY, consumer_settings, producer_settings, side_topic
 
 POLL_TIMEOUT = 0.2
 
 
-def output_of(topic):
-    return f"{topic}-copy"
+class HandlerError(Exception):
+    pass
+
+
+def _is_poison(record):
+    return history.record_id(record.value) % 500 == 7
 
 
 class Consuming(Application):
@@ -45,21 +53,21 @@ class Consuming(Application):
         consumer = self._started[0]
         return [("poll", lambda: consumer.poll(0), None), ("commit", consumer.commit, None)]
 
-    def _finish(self, records, periods):
+    def _finish(self, records, periods, failed=False):
         by_partition = defaultdict(list)
         for record in records:
             by_partition[record.partition].append(record)
         for partition, some in by_partition.items():
             pairs = [(record.offset, history.record_id(record.value)) for record in some]
             sent = float(some[-1].value.split()[1])
-            self.history.write(history.Finished(partition, periods[partition], pairs, sent))
+            self.history.write(history.Finished(partition, periods[partition], pairs, sent, failed))
 
     async def _work(self, chance):
         """Take a while now and then, so that commits and kills meet unfinished records."""
         if self.random.random() < chance:
             await asyncio.sleep(self.random.uniform(0, 0.1 * self.orders.pace))
 
-    async def _batches(self):
+    async def _polls(self):
         while not self.is_stopping:
             poll = self._consumer.poll(POLL_TIMEOUT, self.random.choice((50, 500, 5000)))
             try:
@@ -71,7 +79,7 @@ class Consuming(Application):
                 yield records
 
     async def _poll(self):
-        async with contextlib.aclosing(self._batches()) as batches:
+        async with contextlib.aclosing(self._polls()) as batches:
             async for records in batches:
                 periods = self._periods.copy()
                 await self._work(0.5)
@@ -108,23 +116,84 @@ class Consuming(Application):
             await self._work(0.05)
             self._finish([record], periods)
 
+        await self._keep_processing(lambda: self._consumer.process(handle))
+
+    async def _threads(self):
+        def process():
+            # A thread may outlive its call of `process`, and then still belongs to its periods.
+            periods = self._periods
+
+            def handle(record):
+                period = {record.partition: periods[record.partition]}
+                if self.random.random() < 0.02:
+                    time.sleep(self.random.uniform(0, 0.1 * self.orders.pace))
+                self._finish([record], period)
+
+            return self._consumer.process(handle, executor=executor)
+
+        with ThreadPoolExecutor(16) as executor:
+            await self._keep_processing(process)
+
+    async def _batches(self):
+        async def store(records):
+            periods = self._periods.copy()
+            if any(map(_is_poison, records)):
+                if len(records) == 1:
+                    self._finish(records, periods, failed=True)
+                raise HandlerError
+            await self._work(0.2)
+            self._finish(records, periods)
+
+        size = {"max_records": self.random.choice((100, 1000)), "max_wait": 0.3 * self.orders.pace}
+        await self._keep_forwarding(self._consumer.process_batches, store, **size)
+
+    async def _retry(self):
+        async def handle(record):
+            periods = {record.partition: self._periods[record.partition]}
+            await self._work(0.05)
+            is_fickle = history.record_id(record.value) % 50 == 3
+            failed = _is_poison(record) or (is_fickle and self.random.random() < 0.5)
+            self._finish([record], periods, failed)
+            if failed:
+                raise HandlerError
+
+        topics = {side_topic(self.orders.topic, "retry"): RETRY_DELAY}
+        await self._keep_forwarding(self._consumer.process, handle, retry_topics=topics)
+
+    async def _keep_forwarding(self, process, handler, **options):
+        settings = producer_settings(self.orders.pace) | self.connection
+        options["dead_letter_topic"] = side_topic(self.orders.topic, "dead")
+        # A failure that `stop` reports has been raised by `process`, or its record comes again.
+        with contextlib.suppress(DeliveryError):
+            async with self.running(lambda: Producer(**settings)) as producer:
+                await self._keep_processing(
+                    lambda: process(handler, producer=producer, **options),
+                    DeliveryError,
+                    KafkaTimeoutError,
+                )
+
+    async def _keep_processing(self, process, *allowed):
+        """Call `process` again whenever it is cancelled, or raises one of `allowed`."""
         while not self.is_stopping:
-            work = asyncio.create_task(self._consumer.process(handle))
+            work = asyncio.create_task(process())
             try:
                 while not (work.done() or self.is_stopping or self.is_impatient):
                     await asyncio.wait([work], timeout=0.1)
                 if self.is_stopping:
                     await self.call("stop", 10, self._consumer.stop(), may_cancel=False)
-                    await work
+                    with contextlib.suppress(*allowed):
+                        await work
                 await asyncio.wait([work], timeout=self.random.uniform(0, 0.1))
             finally:
                 work.cancel()
                 await asyncio.wait([work])
             if work.cancelled():
                 self.note("process", CallCancelled())
+            elif isinstance(work.exception(), allowed):
+                self.note("process", work.exception())
             else:
                 work.result()
-            self._periods.update(list(self._periods))
+            self._periods = self._periods + Counter(self._periods.keys())
 
     async def _copy(self):
         settings = producer_settings(self.orders.pace) | self.connection
@@ -134,7 +203,7 @@ class Consuming(Application):
         errors = TransactionAbortedError, CommitOutcomeUnknownError
         async with (
             self.running(lambda: Producer(**settings)) as producer,
-            contextlib.aclosing(self._batches()) as batches,
+            contextlib.aclosing(self._polls()) as batches,
         ):
             async for records in batches:
                 copy = self._copy_once(producer, records)
@@ -144,7 +213,7 @@ class Consuming(Application):
                     await self._rewind()
 
     async def _copy_once(self, producer, records):
-        output = output_of(self.orders.topic)
+        output = side_topic(self.orders.topic, "copy")
         async with producer.transaction():
             for record in records:
                 await producer.send(output, record.value, record.key, record.partition)

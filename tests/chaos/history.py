@@ -51,13 +51,15 @@ class Outcome(Event):
 class Finished(Event):
     """The application is done with these records, the newest of which was sent at `sent`.
 
-    `period` changes whenever the consumer may go back: at an assignment, or a rewind.
+    `period` changes whenever the consumer may go back: at an assignment, or a rewind. With
+    `failed`, the handler raised for this one record, which goes to a retry or dead-letter topic.
     """
 
     partition: int
     period: int
     records: list[tuple[int, int]]  # offset and id
     sent: float
+    failed: bool = False
 
 
 class CommitSent(Event):

@@ -11,9 +11,8 @@ import msgspec
 from tests.chaos import checker, history, logs
 from tests.chaos.application import Orders
 from tests.chaos.clients import Client
-from tests.chaos.consuming import output_of
 from tests.chaos.nemesis import Nemesis, WatchingProxy
-from tests.chaos.scenario import PARTITIONS, SCENARIOS
+from tests.chaos.scenario import PARTITIONS, RETRY_DELAY, SCENARIOS, side_topic
 from tests.chaos.trials import Trials
 
 ROLES = ("producer", "consumer-a", "consumer-b")
@@ -54,6 +53,7 @@ class _Progress:
         self._sent = dict.fromkeys(self._places, 0.0)
         self._offsets = dict.fromkeys(self._places, -1)
         self._counts = Counter()
+        self._handled = defaultdict(set)
         self._has_crashed = False
 
     async def until(self, condition, timeout=PATIENCE):
@@ -77,9 +77,19 @@ class _Progress:
         ends = {partition: max(offsets, default=-1) for partition, offsets in log.items()}
         await self.until(lambda: all(self._offsets[name, each] >= ends[each] for each in ends))
 
+    async def settling(self, name, log, read_dead):
+        """Wait until each record has been handled or is a dead letter."""
+        deadline = time.monotonic() + PATIENCE
+        left = set(checker.ids(log))
+        while left and time.monotonic() < deadline and not self._has_crashed:
+            await self.until(lambda: left <= self._handled[name], 2 * RETRY_DELAY)
+            left.difference_update(self._handled[name], checker.ids(await read_dead()))
+
     def _take(self, event):
         self._has_crashed |= isinstance(event, history.Crashed)
         if isinstance(event, history.Finished):
+            if not event.failed:
+                self._handled[event.scenario].update(record for _, record in event.records)
             place = event.scenario, event.partition
             self._counts[place] += sum(offset > self._offsets[place] for offset, _ in event.records)
             self._sent[place] = max(self._sent[place], event.sent)
@@ -119,8 +129,8 @@ async def run(target, folder, *, seed, rounds, records, scenarios, slack=2.0, on
 async def _create_topics(cluster, name):
     shape = PARTITIONS, {"min.insync.replicas": 2}, 3
     topic = await cluster.create_topic(*shape)
-    if SCENARIOS[name].loop == "copy":
-        await cluster.create_topic(*shape, name=output_of(topic))
+    for purpose in SCENARIOS[name].side_topics:
+        await cluster.create_topic(*shape, name=side_topic(topic, purpose))
     return topic
 
 
@@ -136,17 +146,25 @@ async def _play(nemesis, progress, rounds, on_round):
 
 
 async def _finish(servers, topics, clients, progress):
+    async def read_side(topic, purpose):
+        return (await asyncio.to_thread(logs.read_logs, servers, side_topic(topic, purpose)))[1]
+
     async def finish(name, topic):
+        side_topics = SCENARIOS[name].side_topics
         producer, *consumers = (each for each in clients if each.orders.scenario == name)
         await producer.stop()
         final = checker.FinalState(*await asyncio.to_thread(logs.read_logs, servers, topic))
         await progress.end_of(name, final.visible)
+        if "dead" in side_topics:
+            await progress.settling(name, final.visible, lambda: read_side(topic, "dead"))
         await asyncio.gather(*(each.stop() for each in consumers))
         final.committed = await asyncio.to_thread(
             logs.read_committed_offsets, servers, topic, topic
         )
-        if SCENARIOS[name].loop == "copy":
-            _, final.copied = await asyncio.to_thread(logs.read_logs, servers, output_of(topic))
+        if "copy" in side_topics:
+            final.copied = await read_side(topic, "copy")
+        if "dead" in side_topics:
+            final.dead = await read_side(topic, "dead")
         return name, final
 
     return dict(await asyncio.gather(*(finish(*each) for each in topics.items())))
@@ -161,6 +179,8 @@ def _report(events, finals):
                 report.faults[event.kind] += 1
             case history.Interrupted():
                 report.seen[f"{event.call}: {event.reason}"] += 1
+            case history.Finished(failed=True):
+                report.seen["failed handlers"] += 1
             case history.ChildCalled():
                 report.seen["calls in forked children"] += 1
             case history.Failed():

@@ -6,7 +6,8 @@ from typing import NamedTuple
 PARTITIONS = 3
 PRODUCERS = ("idempotent", "transactional")
 PROTOCOLS = ("classic", "consumer")
-LOOPS = ("poll", "iterate", "process", "copy")
+LOOPS = ("poll", "iterate", "process", "copy", "threads", "batches", "retry")
+RETRY_DELAY = 0.5
 
 
 class Scenario(NamedTuple):
@@ -19,6 +20,20 @@ class Scenario(NamedTuple):
     def __str__(self):
         return "-".join(self)
 
+    @property
+    def commits_itself(self):
+        return self.loop in ("poll", "copy")
+
+    @property
+    def is_concurrent(self):
+        return self.loop in ("process", "threads", "retry")
+
+    @property
+    def side_topics(self):
+        """What the loop writes to."""
+        topics = {"copy": ["copy"], "batches": ["dead"], "retry": ["retry", "dead"]}
+        return topics.get(self.loop, [])
+
 
 SCENARIOS = {
     str(each): each
@@ -29,10 +44,16 @@ SCENARIOS = {
 STANDARD = (
     "idempotent-classic-poll",
     "idempotent-consumer-process",
-    "transactional-classic-process",
+    "transactional-classic-threads",
     "transactional-consumer-iterate",
     "idempotent-classic-copy",
+    "transactional-consumer-batches",
+    "idempotent-classic-retry",
 )
+
+
+def side_topic(topic, purpose):
+    return f"{topic}-{purpose}"
 
 
 def _scaled(pace, **milliseconds):
@@ -61,8 +82,8 @@ def consumer_settings(scenario, pace):
     )
     if scenario.protocol == "classic":
         settings |= _scaled(pace, session_timeout_ms=4000, heartbeat_interval_ms=500)
-    if scenario.loop in ("iterate", "process"):
-        settings |= _scaled(pace, auto_commit_interval_ms=300)
-    else:
+    if scenario.commits_itself:
         settings["enable_auto_commit"] = False
+    else:
+        settings |= _scaled(pace, auto_commit_interval_ms=300)
     return settings | {"group_protocol": scenario.protocol, "auto_offset_reset": "earliest"}

@@ -24,15 +24,14 @@ from tests.chaos.history import (
     Slowed,
     Trial,
 )
-from tests.chaos.scenario import Scenario
+from tests.chaos.scenario import LOOPS, Scenario
 
 FORKED = "ClientStateError: This producer was started before a fork"
 
 
-def finished(time, *offsets, client="a", period=1):
-    return Finished(
-        0, period, [(each, 100 + each) for each in offsets], 1, client=client, time=time
-    )
+def finished(time, *offsets, client="a", period=1, failed=False):
+    records = [(each, 100 + each) for each in offsets]
+    return Finished(0, period, records, 1, failed, client=client, time=time)
 
 
 def accepted(time, offset, *, sent=None, connection=1, client="a"):
@@ -77,7 +76,7 @@ class Sound:
         return {violation.kind for violation in found}
 
 
-@pytest.mark.parametrize("loop", ["poll", "process", "copy"])
+@pytest.mark.parametrize("loop", LOOPS)
 def test_a_sound_history_passes(loop):
     assert Sound(loop).verdict() == set()
 
@@ -201,6 +200,33 @@ def test_a_copy_must_equal_its_input(output):
     run = Sound("copy")
     run.final.copied[0] = dict(enumerate(output))
     assert run.verdict() == {"not copied exactly once"}
+
+
+@pytest.mark.parametrize(
+    ("later", "dead", "kinds"),
+    [
+        ([finished(4.6, 5)], [], set()),
+        ([finished(4.6, 5, failed=True)], [105, 105], set()),
+        ([finished(4.1, 5, period=2)], [], set()),
+        ([finished(4.1, 5)], [], {"retried early"}),
+        ([], [], {"dropped after failing"}),
+        ([], [105, 106], {"needless dead letter"}),
+    ],
+)
+def test_a_failed_record_is_retried_in_its_time_or_becomes_a_dead_letter(later, dead, kinds):
+    run = Sound("retry")
+    run.reads[1:] = [finished(4, 2), finished(4, 5, failed=True), finished(4, 6), *later]
+    run.final.dead = {0: dict(enumerate(dead))}
+    assert run.verdict() == kinds
+
+
+def test_batches_keep_their_order_around_a_dead_letter():
+    run = Sound("batches")
+    run.final.dead = {0: {0: 105}}
+    run.reads[1:] = [finished(4, 2), finished(4.1, 5, failed=True), finished(4.2, 6)]
+    assert run.verdict() == set()
+    run.reads[-1].time = 4.05
+    assert run.verdict() == {"skipped", "went back"}
 
 
 def ended(how="terminate", *, is_calm=True, client="a", time=5):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.chaos import schedule
 from tests.chaos.run import run
-from tests.chaos.scenario import SCENARIOS
+from tests.chaos.scenario import LOOPS, SCENARIOS
 from tests.chaos.schedule import Fault
 from tests.chaos.targets import RealTarget, embedded_target
 
@@ -14,6 +14,13 @@ from tests.chaos.targets import RealTarget, embedded_target
 SLACK = 10
 SIDE_BY_SIDE = 4
 KINDS_FOR_TASKS = schedule.CLUSTER_KINDS + schedule.OTHER_KINDS
+PLAIN = [name for name, each in SCENARIOS.items() if each.loop in LOOPS[:4]]
+SHORTER = [
+    ("transactional-classic-threads", 6),
+    ("transactional-consumer-batches", 6),
+    ("idempotent-classic-retry", 6),
+    ("idempotent-consumer-poll", 3, schedule.TRIALS),
+]
 
 
 def assert_sound(report, records):
@@ -22,21 +29,19 @@ def assert_sound(report, records):
     assert report.faults, str(report)
 
 
-@pytest.mark.parametrize("first", range(0, len(SCENARIOS), SIDE_BY_SIDE))
+@pytest.mark.parametrize("first", range(0, len(PLAIN), SIDE_BY_SIDE))
 async def test_every_scenario_survives_a_seed_on_the_embedded_broker(first, tmp_path):
-    async def play(seed, scenario):
-        (folder := tmp_path / scenario).mkdir()
+    async def play(seed, scenario, faults=12, kinds=KINDS_FOR_TASKS):
+        (folder := tmp_path / str(seed)).mkdir()
         with embedded_target(transaction_version=1 + seed // SIDE_BY_SIDE % 2) as target:
-            work = {
-                "rounds": schedule.plan(seed, 12, KINDS_FOR_TASKS),
-                "records": 100,
-                "scenarios": [scenario],
-            }
+            rounds = schedule.plan(seed, faults, kinds)
+            work = {"rounds": rounds, "records": 100, "scenarios": [scenario]}
             return await run(target, folder, seed=seed, slack=SLACK, **work)
 
     # A run mostly waits, so several go on at once, each with its own cluster. Neighbours
     # differ in their loop, so the costly copy loops do not starve each other of one interpreter.
-    seeds = list(enumerate(SCENARIOS))[first : first + SIDE_BY_SIDE]
+    seeds = list(enumerate(PLAIN))[first : first + SIDE_BY_SIDE]
+    seeds.append((len(PLAIN) + first, *SHORTER[first // SIDE_BY_SIDE]))
     for report in await asyncio.gather(*(play(*each) for each in seeds)):
         assert_sound(report, 100)
 
