@@ -56,7 +56,7 @@ class Real:
 
     def elect_preferred_leaders(self):
         admin = self._admin()
-        admin.elect_leaders(ElectionType.PREFERRED, request_timeout=TIMEOUT).result()
+        admin.elect_leaders(ElectionType.PREFERRED).result()
         self._wait_for(lambda each: each.leader == each.replicas[0])
 
     def _admin(self):
