@@ -4,11 +4,11 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, cast
 
 from .._config.client import Address, ClientSettings
 from .._protocol.api import Api, Request, choose_version
-from .._protocol.framing import decode_response, encode_request
+from .._protocol.framing import decode_response, encode_request, request_header
 from .._protocol.primitives import Piece
 from .._runtime import forks
 from .._runtime.owner import Owner
@@ -57,6 +57,19 @@ class Session(NamedTuple):
     """Sets off a new authentication, which ends in `begin_session` or `close`."""
 
 
+class Recipient(Protocol):
+    """Takes a request's outcome, as a future does, but may act on it without delay."""
+
+    def done(self) -> bool: ...
+    def cancelled(self) -> bool: ...
+    def set_result(self, result: Any, /) -> None: ...
+    def set_exception(self, error: BaseException, /) -> None: ...
+    def exception(self) -> BaseException | None: ...
+
+
+Decoder: TypeAlias = Callable[[Api, int, memoryview, int], Any]
+
+
 @dataclass(slots=True)
 class _Call:
     api: Api
@@ -64,7 +77,8 @@ class _Call:
     correlation_id: int
     deadline: Deadline
     expects_reply: bool
-    future: asyncio.Future[Any]
+    future: Recipient
+    decode: Decoder = decode_response
     sent_at: float = 0.0
 
 
@@ -184,6 +198,22 @@ class Connection(asyncio.BufferedProtocol):
             self._release()
         return future
 
+    def send_encoded(
+        self,
+        api: Api,
+        version: int,
+        body: list[Piece],
+        timeout: float,
+        decode: Decoder | None,
+        recipient: Recipient,
+    ) -> None:
+        """Do as `send` does, just after `is_writable`. Without `decode`, no reply is expected."""
+        number = self._correlation_id = (self._correlation_id + 1) % 2**31
+        header = request_header(api, version, number, self._client_id, sum(map(len, body)))
+        call = _Call(api, version, number, Deadline(timeout), decode is not None, recipient)
+        call.decode = decode or call.decode
+        self._write(call, [header, *body])
+
     def write_through(self, transport: asyncio.Transport) -> None:
         self._outbox = Outbox(transport, self._socket)
 
@@ -214,8 +244,9 @@ class Connection(asyncio.BufferedProtocol):
             # The socket has failed, and `connection_lost` is on its way.
             _fail(call, NotSentError(f"The connection to {self.address} was lost"))
             return
-        self.last_used = call.sent_at = now()
         size = sum(map(len, frame))
+        self.last_used = call.sent_at = now()
+        self._outbox.write(frame, size)  # First, so that the broker works while we count.
         self._written += size
         unanswered = self._written - self._answered_through  # It waits for those before it, too.
         extra = self._traffic.slow_links.extra_time(self.address, unanswered, call.deadline.timeout)
@@ -224,7 +255,6 @@ class Connection(asyncio.BufferedProtocol):
         self._traffic.bytes_sent += size
         self.has_unconfirmed_writes = not call.expects_reply
         self._watch(call.deadline.next_check)
-        self._outbox.write(frame)
         if call.expects_reply:
             self._awaiting_reply.append(call)
             return
@@ -295,7 +325,7 @@ class Connection(asyncio.BufferedProtocol):
                 return  # Some Kafka-compatible services answer even with acks=0.
             raise ProtocolError(f"a reply has the unexpected correlation id {correlation_id}")
         call = self._awaiting_reply[0]
-        response = decode_response(call.api, call.version, frame, self._max_elements)
+        response = call.decode(call.api, call.version, frame, self._max_elements)
         self._awaiting_reply.popleft()
         self.has_served = True
         self.last_used = self._answered_at = now()
@@ -313,7 +343,8 @@ class Connection(asyncio.BufferedProtocol):
             self._hold_for(throttle_ms / 1000)
         if not call.future.done():
             call.future.set_result(response)
-        self._release()
+        if self._held or self._on_writable:
+            self._release()
 
     def _hold_for(self, pause: float) -> None:
         # The broker reads nothing from this socket meanwhile, so that time is nobody's fault.

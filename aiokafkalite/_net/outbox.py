@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import os
 import socket
 import sys
 from collections import deque
-from collections.abc import Iterable
+from itertools import groupby, islice
 
 from .._protocol.primitives import Piece
 
@@ -15,12 +16,22 @@ if sys.platform == "linux":
 
 _SO_NWRITE = 0x1024
 """From macOS's sys/socket.h."""
+_MOST_PIECES = 1024
+"""IOV_MAX, on Linux and macOS."""
+_WAITING_BYTES = 4096
+"""What a transport is given to wait with, for a socket that is full."""
+_WORTH_A_WRITE = 96 * 1024
+"""Below this, joining pieces costs less than a transport's write for each."""
 
 
 class Outbox:
-    """Feeds a transport only while it takes bytes at once, since it would copy the rest."""
+    """Writes bytes from where they are, since a transport would copy all that it cannot send.
 
-    __slots__ = ("_is_paused", "_pieces", "_socket", "_transport")
+    A plain socket gets many pieces in one system call, and its transport only the little with
+    which to wait for room, or to meet an error. TLS is fed for as long as it takes bytes at once.
+    """
+
+    __slots__ = ("_descriptor", "_is_paused", "_pieces", "_socket", "_transport")
 
     def __init__(self, transport: asyncio.Transport, socket: asyncio.Transport) -> None:
         """`transport` is `socket` itself, or TLS on top of it."""
@@ -28,6 +39,8 @@ class Outbox:
         self._socket = socket
         self._pieces: deque[Piece] = deque()
         self._is_paused = False
+        raw = socket.get_extra_info("socket") if transport is socket else None
+        self._descriptor: int | None = raw.fileno() if raw and hasattr(os, "writev") else None
         transport.set_write_buffer_limits(high=1, low=0)
 
     @property
@@ -43,8 +56,17 @@ class Outbox:
                 count += _in_send_buffer(self._socket.get_extra_info("socket"))
         return count
 
-    def write(self, pieces: Iterable[Piece]) -> None:
-        self._pieces.extend(pieces)
+    def write(self, pieces: list[Piece], size: int) -> None:
+        """Write `pieces`, which have `size` bytes in all, to a transport that is not closing."""
+        if self._descriptor is None:
+            self._pieces.extend(_joined(pieces))
+        elif self._pieces or len(pieces) > _MOST_PIECES:
+            self._pieces.extend(pieces)
+        elif (written := self._write_directly(pieces)) == size:
+            return
+        else:
+            self._pieces.extend(pieces)
+            self._drop(written)
         self._feed()
 
     def pause(self) -> None:
@@ -59,8 +81,39 @@ class Outbox:
         self._transport.abort()
 
     def _feed(self) -> None:
-        while self._pieces and not self._is_paused and not self._transport.is_closing():
-            self._transport.write(memoryview(self._pieces.popleft()))
+        pieces = self._pieces
+        while pieces and not self._is_paused and not self._transport.is_closing():
+            if self._descriptor is None:
+                self._transport.write(memoryview(pieces.popleft()))
+            elif written := self._write_directly(list(islice(pieces, _MOST_PIECES))):
+                self._drop(written)
+            else:
+                little = bytes(memoryview(pieces[0])[:_WAITING_BYTES])
+                self._drop(len(little))
+                self._transport.write(little)
+
+    def _write_directly(self, pieces: list[Piece]) -> int:
+        if self._descriptor is None or self._transport.get_write_buffer_size():
+            return 0
+        try:
+            return os.writev(self._descriptor, pieces)
+        except OSError:
+            return 0
+
+    def _drop(self, count: int) -> None:
+        pieces = self._pieces
+        while pieces and len(pieces[0]) <= count:
+            count -= len(pieces.popleft())
+        if count:
+            pieces[0] = memoryview(pieces[0])[count:]
+
+
+def _joined(pieces: list[Piece]) -> list[Piece]:
+    joined: list[Piece] = []
+    for is_small, group in groupby(pieces, lambda piece: len(piece) < _WORTH_A_WRITE):
+        run = list(group)
+        joined += [b"".join(run)] if is_small else run
+    return joined
 
 
 def _in_send_buffer(sock: socket.socket) -> int:

@@ -41,13 +41,19 @@ class RecordAppender:
         transactions: TransactionManager | None,
         lifecycle: Lifecycle[Core],
         settings: ProducerSettings,
+        hooks: Hooks,
     ) -> None:
         self._topics, self._admission, self._accumulator = topics, admission, accumulator
         self._transactions, self._lifecycle, self._settings = transactions, lifecycle, settings
-        self.try_append: Callable[..., Delivery | None] = (
-            accumulator.packer.append if transactions is None else self._try_in_transaction
-        )
-        """Appends a serialized record if that needs no wait, or else returns None."""
+        packer = accumulator.packer
+        self._try_serialized = self._in_transaction(packer.append)
+        self.try_append: Callable[..., Any] = self._try_serialized
+        """Appends a record if that needs no wait, or else returns the `begun` for `send`."""
+        if hooks.partitioner is not None:
+            self.try_append = lambda *record: None
+        elif hooks.has_any:
+            serializing = packer.serializing(hooks.keys.for_packer, hooks.values.for_packer)
+            self.try_append = self._in_transaction(serializing)
 
     async def send(
         self,
@@ -59,7 +65,9 @@ class RecordAppender:
         timestamp: int | None,
         headers: Any,
         callback: Callback | None,
+        begun: tuple[Any, Any] | None = None,
     ) -> Delivery:
+        """`begun` has what the packer got from the serializers of the key and the value."""
         if self._lifecycle.state is not State.RUNNING:
             self._check_may_send()
         transactions, partitioner = self._transactions, hooks.partitioner
@@ -69,10 +77,13 @@ class RecordAppender:
             topic = check_topic(topic)
         headers = () if headers is None else plain_headers(headers)
 
-        raw_key = None if key is None else hooks.keys.begin(key, topic, headers)
+        raw_key, raw_value = begun or (..., ...)
+        if raw_key is ...:
+            raw_key = None if key is None else hooks.keys.begin(key, topic, headers)
         if raw_key is not None and type(raw_key) is not bytes:
             raw_key, known = await hooks.keys.finish(raw_key, topic), None
-        raw_value = hooks.values.begin(value, topic, headers)
+        if raw_value is ...:
+            raw_value = hooks.values.begin(value, topic, headers)
         if raw_value is not None and type(raw_value) is not bytes:
             raw_value, known = await hooks.values.finish(raw_value, topic), None
 
@@ -156,7 +167,7 @@ class RecordAppender:
             partitions = list(map(choose, keys, raw_keys, values, raw_values))
         if transactions:
             transactions.writable(scope)
-        try_append = self.try_append
+        try_append = self._try_serialized
         deliveries: list[Delivery] = []
         records = zip(raw_values, raw_keys, partitions, timestamps, headers, strict=False)
         try:
@@ -170,10 +181,15 @@ class RecordAppender:
             raise
         return deliveries
 
-    def _try_in_transaction(self, *record: Any) -> Delivery | None:
-        assert self._transactions is not None
-        self._transactions.writable()
-        return self._accumulator.packer.append(*record)
+    def _in_transaction(self, append: Callable[..., Any]) -> Callable[..., Any]:
+        if (transactions := self._transactions) is None:
+            return append
+
+        def checked(*record: Any) -> Any:
+            transactions.writable()
+            return append(*record)
+
+        return checked
 
     def _checked_size(self, topic: str, size: int) -> int:
         if pack.HEADER_SIZE + size > (limit := self._accumulator.size_limit):

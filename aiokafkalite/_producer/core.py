@@ -43,7 +43,7 @@ class ProducerCore(ClientCore):
         host, name = lifecycle.host, settings["transactional_id"]
         state = None if name is None else TransactionState(name, settings["transaction_timeout_ms"])
         on_failure = state.records_failed if state else None
-        accumulator = RecordAccumulator(settings, unseen, alarm.ring_at, on_failure)
+        accumulator = RecordAccumulator(settings, unseen, alarm.ring_at, on_failure, alarm.ring_now)
         self.accumulator, self._callbacks = accumulator, accumulator.callbacks
         self.admission = admission = Admission(accumulator, settings["max_block_ms"])
         self._topics = ProducerMetadata(accumulator, admission, router.metadata, host, settings)
@@ -58,7 +58,7 @@ class ProducerCore(ClientCore):
                 driver, self._callbacks, lifecycle, settings, self._sender.cause_of_delay
             )
         self.appender = RecordAppender(
-            self._topics, admission, accumulator, self.transactions, lifecycle, settings
+            self._topics, admission, accumulator, self.transactions, lifecycle, settings, hooks
         )
 
     async def open(self) -> None:

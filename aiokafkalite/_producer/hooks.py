@@ -11,7 +11,7 @@ from .._serialization import Headers, converter
 from ..errors import ConfigError, SchemaRegistryError, SerializationError
 from ..partitioners import DefaultPartitioner, Partitioner
 from ..serializers import Raw
-from .arguments import invalid_partition, plain_bytes, plain_int
+from .arguments import invalid_partition, plain_bytes, plain_headers, plain_int
 from .buffer.callbacks import SLICE_SECONDS
 from .buffer.queues import Topic
 
@@ -28,6 +28,12 @@ class FieldSerializer:
             except ValueError as error:
                 raise ConfigError(f"Invalid setting {self._role}_serializer: {error}") from None
         self._convert = converter(hook, "serialize", is_key=is_key)
+        # Not inherited: a subclass may have overridden `serialize`.
+        encoders = vars(type(hook)).get("_encoders", lambda _: {})(hook)
+        self.for_packer = None if hook is None else (encoders, self._begin_in_packer, self._raise)
+
+    def _begin_in_packer(self, item: object, topic: str, headers: object) -> Any:
+        return self.begin(item, topic, () if headers is None else plain_headers(headers))
 
     def begin(self, item: object, topic: str, headers: Headers) -> Any:
         """Return bytes or None, or else something to pass to `finish`."""

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Generic, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 from .._client import BaseClient, Client
 from .._cluster.routing import Router
@@ -53,9 +53,8 @@ class Producer(BaseClient[ProducerSettings, ProducerCore], Generic[K, V]):
         super().__init__(client, settings)
         reconcile(self._settings, settings)
         self._hooks = Hooks(key_serializer, value_serializer, self._settings["partitioner"])
-        self._has_hooks = self._hooks.has_any
         self._unseen = UnseenFailures()
-        self._try_append: Callable[..., Delivery | None] = lambda *record: None
+        self._try_append: Callable[..., Any] = lambda *record: None
         """That of the latest core, kept at hand because `send` has no time for look-ups."""
 
     async def send(
@@ -79,13 +78,12 @@ class Producer(BaseClient[ProducerSettings, ProducerCore], Generic[K, V]):
         partition order. A failure that neither it nor the delivery shows to anybody is logged,
         and raised by the next `flush()` or `stop()`.
         """
-        if not self._has_hooks:
-            try_append = self._try_append  # In two steps, the interpreter can cache the look-up.
-            delivery = try_append(topic, value, key, partition, timestamp_ms, headers, callback)
-            if delivery is not None:
-                return delivery
+        try_append = self._try_append  # In two steps, the interpreter can cache the look-up.
+        result = try_append(topic, value, key, partition, timestamp_ms, headers, callback)
+        if type(result) is Delivery:
+            return result
         return await (self._lifecycle.core or self._core()).appender.send(
-            self._hooks, topic, value, key, partition, timestamp_ms, headers, callback
+            self._hooks, topic, value, key, partition, timestamp_ms, headers, callback, result
         )
 
     async def send_and_wait(

@@ -1,6 +1,7 @@
 """The client's side of a frame: the size prefix and the headers around a message."""
 
 import struct
+from functools import lru_cache
 from typing import Any, Final
 
 from aiokafkalite._protocol.api import Api, Request
@@ -20,18 +21,34 @@ def encode_request(
     Raises `ValueError` if a field holds what its wire type cannot.
     """
     api = request.api
-    # The client id keeps its int16 length even in a flexible header.
     pieces: list[Piece] = []
-    writer = Writer(flexible=False, pieces=pieces)
+    writer = Writer(flexible=api.is_flexible(version), pieces=pieces)
     head = writer.buffer
     writer.pack(_SIZE_AND_HEADER, 0, api.key, version, correlation_id)
-    writer.string(client_id)
-    writer.flexible = api.is_flexible(version)
-    writer.tags()
+    head += _rest_of_header(api, version, client_id)
     api.encode_request(writer, request, version)
     pieces.append(writer.buffer)
     INT32.pack_into(head, 0, sum(map(len, pieces)) - INT32.size)
     return pieces
+
+
+def request_header(
+    api: Api, version: int, correlation_id: int, client_id: str | None, body_size: int
+) -> bytes:
+    """Return what goes before a body that is encoded already, size prefix included."""
+    rest = _rest_of_header(api, version, client_id)
+    size = _SIZE_AND_HEADER.size - INT32.size + len(rest) + body_size
+    return _SIZE_AND_HEADER.pack(size, api.key, version, correlation_id) + rest
+
+
+@lru_cache(64)
+def _rest_of_header(api: Api, version: int, client_id: str | None) -> bytes:
+    # The client id keeps its int16 length even in a flexible header.
+    writer = Writer(flexible=False)
+    writer.string(client_id)
+    writer.flexible = api.is_flexible(version)
+    writer.tags()
+    return bytes(writer.buffer)
 
 
 def decode_response(

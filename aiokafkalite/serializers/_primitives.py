@@ -2,6 +2,7 @@
 
 import struct
 import uuid
+from collections.abc import Callable
 from typing import ClassVar, Generic, TypeVar
 
 from ._interface import SerializationContext
@@ -14,6 +15,9 @@ class String:
 
     def __init__(self, encoding: str = "utf-8") -> None:
         self._encoding = encoding
+
+    def _encoders(self) -> dict[type, Callable[[str], object]]:
+        return {str: str.encode} if self._encoding == "utf-8" else {}
 
     def serialize(self, value: str, context: SerializationContext | None = None) -> bytes:
         """Encode `value`, raising TypeError unless it is a str."""

@@ -123,6 +123,11 @@ class Json(Registered[T]):
             return None
         return self._load if method == "deserialize" else self._encode
 
+    def _encoders(self) -> dict[type, Callable[[Any], object]]:
+        """Give a producer the classes whose instances need no check, each with its encoder."""
+        classes = (dict, list) if self._class is None else (self._class,)
+        return dict.fromkeys(classes, self._dump) if self._registry is None else {}
+
     def _encode(self, value: T) -> bytes:
         if (cls := type(value)) is not self._class:
             if cls in self._refused:
@@ -170,6 +175,9 @@ class MsgPack(Gives[T]):
         else:
             self._dump = msgspec.msgpack.Encoder().encode
             self._load = _decoder(msgspec.msgpack.Decoder, type)
+
+    def _encoders(self) -> dict[type, Callable[[Any], object]]:
+        return dict.fromkeys((dict, list) if self._class is None else (self._class,), self._dump)
 
     def serialize(self, value: T, context: SerializationContext | None = None) -> bytes:
         """Encode `value`, raising TypeError if its class is wrong. Fields are not checked."""

@@ -26,14 +26,15 @@ def load(twin):
 class Bench:
     """A packer that has its turn, and a topic "t" with an open batch on each partition."""
 
-    def __init__(self, pack, partitions=1, capacity=2000, free_bytes=1000):
+    def __init__(self, pack, partitions=1, capacity=2000, free_bytes=1000, batch_size=0):
         self.route = pack.Route()
         self.batches = [pack.BatchBuffer() for _ in range(partitions)]
         for batch in self.batches:
             batch.grow(capacity)
         self.route.open.extend(self.batches)
         self.route.sticky, self.route.sticky_bytes = partitions - 1, 100
-        self.packer = pack.Packer(pack.Handle, {"t": self.route}, free_bytes)
+        self.packer = pack.Packer(pack.Handle, {"t": self.route}, free_bytes, batch_size)
+        self.call = self.packer.append
         self.packer.begin_slice(HOUR, 1000)
 
     def append(
@@ -46,7 +47,9 @@ class Bench:
         callback=None,
         topic="t",
     ):
-        handle = self.packer.append(topic, value, key, partition, timestamp, headers, callback)
+        handle = self.call(topic, value, key, partition, timestamp, headers, callback)
+        if type(handle) is tuple:
+            return handle
         return handle and (self.batches.index(handle._batch), handle._index, handle._timestamp)
 
     def state(self):
@@ -57,6 +60,8 @@ class Bench:
                 b.base_timestamp,
                 b.max_timestamp,
                 len(b.callbacks),
+                len(b.data),
+                b.charge,
             )
             for b in self.batches
         ]
@@ -121,6 +126,38 @@ def test_a_record_fits_exactly_in_its_measured_size(pack):
     assert Bench(pack, capacity=size - 1).append(**record) is None
 
 
+def test_a_batch_doubles_within_its_size_and_half_of_what_is_free(pack):
+    bench = Bench(pack, capacity=100, free_bytes=10_000, batch_size=300)
+    assert [bool(bench.append(bytes(60), b"")) for _ in range(4)] == [True, True, True, False]
+    assert (len(bench.batches[0].data), bench.batches[0].charge) == (300, 200)
+    assert bench.packer.free_bytes == 9800
+    assert Bench(pack, capacity=100, free_bytes=200, batch_size=300).append(bytes(60)) is None
+
+
+def refuse(topic, error):
+    raise LookupError(topic) from error
+
+
+def describe(item, _topic, _headers):
+    return repr(item).encode() if item != 5 else [item]
+
+
+SERIALIZER = {str: str.encode}, describe, refuse
+
+
+def test_what_serializers_gave_comes_back_with_a_declined_record(pack):
+    bench = Bench(pack)
+    bench.call = bench.packer.serializing(SERIALIZER, SERIALIZER)
+    assert bench.append("v", 1.5) == (0, 0, 5)
+    assert bench.append("v", 5) == ([5], ...)
+    assert bench.append(5, None) == (..., [5])
+    assert bench.append("v", "k", partition=7) == (b"k", b"v")
+    assert bench.append("v", "k", headers="odd") is None
+    with pytest.raises(LookupError, match="t"):
+        bench.append("\ud800")
+    assert writer.read_back(writer.finish(bench.batches[0]))[0].key == b"1.5"
+
+
 def test_callbacks_are_kept_and_charged(pack):
     bench = Bench(pack, free_bytes=pack.CALLBACK_COST)
     assert bench.append(callback=print)
@@ -168,6 +205,7 @@ FIELDS = st.one_of(
     st.text(st.characters(), max_size=9),
     st.sampled_from([bytes(63), bytes(64), bytes(8191), bytes(8192), 5]),
 )
+SERIALIZERS = st.sampled_from([None, ({bytes: bytes.upper}, describe, refuse)])
 PAIRS = st.lists(st.tuples(st.text(max_size=4), FIELDS), max_size=3)
 CALLS = st.fixed_dictionaries(
     {
@@ -181,8 +219,13 @@ CALLS = st.fixed_dictionaries(
 )
 
 
-@given(st.lists(CALLS, max_size=30), st.integers(0, 30_000))
-def test_the_twins_agree(calls, capacity):
+@given(
+    st.lists(CALLS, max_size=30),
+    st.integers(0, 30_000),
+    st.integers(0, 30_000),
+    st.none() | st.tuples(SERIALIZERS, SERIALIZERS),
+)
+def test_the_twins_agree(calls, capacity, batch_size, serializers):
     def size(pack, call):
         try:
             return pack.record_size(call["value"], call["key"], call["headers"])
@@ -190,7 +233,9 @@ def test_the_twins_agree(calls, capacity):
             return None
 
     def run(pack):
-        bench = Bench(pack, partitions=3, capacity=capacity)
+        bench = Bench(pack, 3, capacity, free_bytes=40_000, batch_size=batch_size)
+        if serializers:
+            bench.call = bench.packer.serializing(*serializers)
         return [(bench.append(**call), size(pack, call)) for call in calls], bench.state()
 
     assert run(load("compiled")) == run(load("pure"))

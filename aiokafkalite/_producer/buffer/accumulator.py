@@ -14,7 +14,7 @@ from ...types import PartitionInfo
 from .callbacks import Callbacks
 from .delivery import Callback, Delivery, Outcome, ProducerBatch
 from .failures import Failure, UnseenFailures
-from .memory import BATCH_OVERHEAD, BufferMemory
+from .memory import BufferMemory
 from .queues import OutgoingBatch, PartitionQueue, Topic
 from .ready import LeaderQueues
 
@@ -27,6 +27,7 @@ _PRESSED_SHARE_OF_DELIVERY_TIMEOUT = 0.1
 # Later in a batch, a record's two deltas and its length can take this much more than at its start.
 _DELTA_BYTES = 14
 _LEAST_CAPACITY = 256
+_LONE_STREAK = 4
 # A record expires with its batch, so a batch is closed before half of delivery_timeout_ms is gone.
 _OLD_SHARE_OF_DELIVERY_TIMEOUT = 3 / 8
 _SWEEP_SHARE_OF_DELIVERY_TIMEOUT = 1 / 16
@@ -49,6 +50,7 @@ class RecordAccumulator:
 
     `on_due` is told when there will be something to send. `on_failure`, if any, gets each failure
     and whether it was numbered, in place of `unseen`: a transaction's records are reported as one.
+    `on_lone` is asked to send at once an awaited record that no other is likely to join.
     """
 
     def __init__(
@@ -57,11 +59,15 @@ class RecordAccumulator:
         unseen: UnseenFailures,
         on_due: Callable[[float], None],
         on_failure: Callable[[Failure, bool], None] | None = None,
+        on_lone: Callable[[], None] = lambda: None,
     ) -> None:
         buffer_memory, linger_ms = settings["buffer_memory"], settings["linger_ms"]
         self.topics: dict[str, Topic] = {}
-        self.packer = pack.Packer(Delivery, self.topics, buffer_memory)
-        self.memory = BufferMemory(buffer_memory, self.packer)
+        self.size_limit = min(settings["max_request_size"], buffer_memory)
+        # The packer checks no limit but a batch's room, so no batch may exceed one.
+        self._batch_size = min(settings["batch_size"], self.size_limit)
+        self.packer = pack.Packer(Delivery, self.topics, buffer_memory, self._batch_size)
+        self.memory = BufferMemory(buffer_memory, self.packer, self._batch_size)
         self.callbacks = Callbacks(self.memory)
         self.totals = Totals()
         self.pending: OrderedDict[ProducerBatch, PartitionQueue] = OrderedDict()
@@ -69,9 +75,6 @@ class RecordAccumulator:
         self.by_leader: defaultdict[int | None, LeaderQueues] = defaultdict(LeaderQueues)
         self.serial = 0
         """That of the newest batch."""
-        self.size_limit = min(settings["max_request_size"], buffer_memory)
-        # The packer checks no limit but a batch's room, so no batch may exceed one.
-        self._batch_size = min(settings["batch_size"], self.size_limit)
         self._unseen, self._on_due, self._on_failure = unseen, on_due, on_failure
         self._linger = _DEFAULT_LINGER if linger_ms is None else linger_ms / 1000
         self._delivery_timeout = settings["delivery_timeout_ms"] / 1000
@@ -80,7 +83,9 @@ class RecordAccumulator:
         self._longest_linger = min(_LONGEST_PRESSED_LINGER, share)
         self._owner = Owner("Producer")
         self._is_pressed = False
-        self._on_wait = self._hurry if linger_ms is None else None
+        self._on_wait = None if linger_ms else self._hurry_awaited
+        self._on_lone, self._lone_streak = on_lone, 0
+        """How many batches in a row have had one record, and no other batch beside them."""
         self._hurried_serial = 0
         self._flushes: deque[tuple[int, asyncio.Future[None]]] = deque()
 
@@ -138,7 +143,7 @@ class RecordAccumulator:
             batch = queue.waiting[-1]
             delivery = self.packer.put(batch, *fields)
             if delivery is None and batch.size + size + _DELTA_BYTES <= self._batch_size:
-                self._grow(batch, batch.size + size + _DELTA_BYTES, 2 * len(batch.data))
+                self.memory.grow(batch, batch.size + size + _DELTA_BYTES, 2 * len(batch.data))
                 delivery = self.packer.put(batch, *fields)
             if delivery is not None:
                 return delivery
@@ -154,23 +159,25 @@ class RecordAccumulator:
 
     def _open(self, queue: PartitionQueue, size: int, now: float) -> ProducerBatch:
         self.serial += 1
-        charge = BATCH_OVERHEAD + pack.HEADER_SIZE
-        batch = ProducerBatch(queue.partition, self.serial, now, self._on_wait, charge, self._owner)
-        self.memory.take(charge)
-        self._grow(batch, pack.HEADER_SIZE + size, _LEAST_CAPACITY + queue.last_size * 3 // 2)
+        batch = ProducerBatch(queue.partition, self.serial, now, self._on_wait, self._owner)
+        wished = _LEAST_CAPACITY + queue.last_size * 3 // 2
+        self.memory.allocate(batch, pack.HEADER_SIZE + size, wished)
+        if self.pending:
+            self._lone_streak = 0
         queue.open(batch)
         self.pending[batch] = queue
         self.offer(queue)
         self._on_due(now + self._linger if len(queue.waiting) == 1 else 0.0)
         return batch
 
-    def _grow(self, batch: ProducerBatch, needed: int, wished: int) -> None:
-        """Allocate ahead of need only from a share of what is free: others need it too."""
-        capacity = len(batch.data)
-        wished = min(wished, self._batch_size, capacity + self.memory.free // 2)
-        extra = max(needed, wished) - capacity
-        batch.reserve(extra)
-        self.memory.take(extra)
+    def _hurry_awaited(self, batch: ProducerBatch) -> None:
+        """Others that are awaited in this iteration of the loop may share its request."""
+        batch.hurry()
+        self.offer(self.pending[batch])
+        if self._lone_streak >= _LONE_STREAK and batch.count == 1:
+            self._on_lone()
+        else:
+            self._on_due(0.0)
 
     def _hurry(self, batch: ProducerBatch) -> None:
         batch.hurry()
@@ -215,7 +222,10 @@ class RecordAccumulator:
         totals.bytes_sent += len(batch.data)
         totals.batches_sent += 1
         queue.note_error(None)
-        self._settle(queue, batch, Outcome(batch.start, base_offset, log_append_time, None))
+        outcome = tuple.__new__(Outcome, (batch.start, base_offset, log_append_time, None))
+        self._settle(queue, batch, outcome)
+        if batch.count > 1:
+            self.memory.recycle(batch.data)
 
     def fail(self, queue: PartitionQueue, batch: OutgoingBatch, cause: BaseException) -> None:
         indexes = range(batch.start, batch.start + batch.count)
@@ -251,6 +261,7 @@ class RecordAccumulator:
 
     def _finish(self, batch: ProducerBatch) -> None:
         del self.pending[batch]
+        self._lone_streak = self._lone_streak + 1 if batch.count == 1 and not self.pending else 0
         for outcome in batch.outcomes:
             if outcome.failure is not None and self._on_failure is None:
                 self._report(batch, outcome.failure)

@@ -2,16 +2,16 @@
 
 import asyncio
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from ..._records.loops import pack
 from ..._runtime.owner import Owner
 from ...errors import ClientStateError, DeliveryError
 from ...types import RecordMetadata, TopicPartition
-from .failures import Failure
+from .failures import Failure, logger
 
 Callback: TypeAlias = Callable[[RecordMetadata | None, DeliveryError | None], object]
+Watcher: TypeAlias = Callable[[TopicPartition, int | BaseException], None]
 
 
 class Outcome(NamedTuple):
@@ -23,34 +23,41 @@ class Outcome(NamedTuple):
     failure: Failure | None
 
 
-@dataclass(eq=False, repr=False, slots=True)
 class ProducerBatch(pack.BatchBuffer):
     """Records queued together for a partition, and all who wait for them.
 
     Its deliveries are views of it. They keep it alive, so it gives its bytes away to be sent.
     """
 
-    partition: TopicPartition
-    serial: int
-    created_at: float
-    on_wait: Callable[["ProducerBatch"], None] | None
-    charge: int
-    """The bytes of `buffer_memory` that it holds."""
-    owner: Owner
-    is_urgent: bool = False
-    is_done: bool = False
-    outcomes: list[Outcome] = field(default_factory=list)
-    """One, unless the batch had to be split."""
-    waiters: dict[asyncio.Future[None], int] = field(default_factory=dict)
-    done_callbacks: list[tuple["Delivery", Callable[..., object]]] = field(default_factory=list)
-    watchers: list[Callable[[], None]] = field(default_factory=list)
+    __slots__ = (
+        "created_at", "done_callbacks", "is_done", "is_urgent", "on_wait", "outcomes", "owner",
+        "partition", "serial", "waiters", "watchers",
+    )  # fmt: skip
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        partition: TopicPartition,
+        serial: int,
+        created_at: float,
+        on_wait: Callable[["ProducerBatch"], None] | None,
+        owner: Owner,
+    ) -> None:
         pack.BatchBuffer.__init__(self)
+        self.partition, self.serial, self.created_at = partition, serial, created_at
+        self.on_wait, self.owner = on_wait, owner
+        self.is_urgent = self.is_done = False
+        self.outcomes: list[Outcome] = []
+        """One, unless the batch had to be split."""
+        self.waiters: dict[asyncio.Future[None], int] = {}
+        self.done_callbacks: list[tuple[Delivery, Callable[..., object]]] = []
+        self.watchers: list[tuple[int, Watcher]] = []
 
     def reserve(self, extra: int) -> None:
         self.grow(len(self.data) + extra)
         self.charge += extra
+
+    def begin_in(self, data: bytearray, charge: int) -> None:
+        self.data, self.charge = data, charge
 
     def hurry(self) -> None:
         self.is_urgent = True
@@ -74,12 +81,22 @@ class ProducerBatch(pack.BatchBuffer):
         for waiter in self.waiters:
             if not waiter.done():
                 waiter.set_result(None)
-        for delivery, callback in self.done_callbacks:
-            asyncio.get_running_loop().call_soon(callback, delivery)
-        self.done_callbacks.clear()
-        for watcher in self.watchers:
-            asyncio.get_running_loop().call_soon(watcher)
-        self.watchers.clear()
+        if self.done_callbacks:
+            for delivery, callback in self.done_callbacks:
+                self.owner.loop.call_soon(callback, delivery)
+            self.done_callbacks.clear()
+        if self.watchers:
+            self.owner.loop.call_soon(self.tell_watchers)
+
+    def tell_watchers(self) -> None:
+        watchers, self.watchers = self.watchers, []
+        for index, watcher in watchers:
+            start, offset, _, failure = self.outcome(index)
+            offset = offset + index - start if offset >= 0 else -1
+            try:
+                watcher(self.partition, offset if failure is None else failure.cause)
+            except Exception:
+                logger.exception("A record's telemetry failed")
 
 
 class _NotDoneError(ClientStateError, asyncio.InvalidStateError):
@@ -102,9 +119,9 @@ class Delivery(pack.Handle):
             batch.owner.check()
             waiter: asyncio.Future[None] = asyncio.Future(loop=batch.owner.loop)
             batch.waiters[waiter] = self._index
-            if batch.on_wait is not None and not batch.is_urgent:
-                batch.on_wait(batch)
             try:
+                if batch.on_wait is not None and not batch.is_urgent:
+                    batch.on_wait(batch)
                 yield from waiter
             finally:
                 del batch.waiters[waiter]
@@ -154,18 +171,12 @@ class Delivery(pack.Handle):
             batch.owner.check()
             batch.done_callbacks.append((self, callback))
 
-    def _watch(self, watcher: Callable[[TopicPartition, int | BaseException], None]) -> None:
+    def _watch(self, watcher: Watcher) -> None:
         """Give telemetry the offset or the cause of failure, which does not count as seen."""
         batch: ProducerBatch = self._batch
-
-        def tell() -> None:
-            failure = batch.outcome(self._index).failure
-            watcher(batch.partition, self.result().offset if failure is None else failure.cause)
-
+        batch.watchers.append((self._index, watcher))
         if batch.is_done:
-            tell()
-        else:
-            batch.watchers.append(tell)
+            batch.tell_watchers()
 
     def __repr__(self) -> str:
         batch: ProducerBatch = self._batch

@@ -46,7 +46,7 @@ class PartitionSequence:
 
     def assign(self, count: int) -> Stamp:
         assert self.identity is not None
-        stamp = Stamp(*self.identity, self.next)
+        stamp = tuple.__new__(Stamp, (*self.identity, self.next))
         self.next = (self.next + count) % _SEQUENCE_MODULUS
         return stamp
 

@@ -3,7 +3,7 @@
 import operator
 import random
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, count
 
@@ -146,22 +146,26 @@ class PartitionQueue:
     def note_error(self, error: BaseException | None) -> None:
         self.last_error = error
 
-    def settle(self, batch: OutgoingBatch, outcome: Outcome) -> Iterator[ProducerBatch]:
-        """Yield the batches that this completes: from the front only, so callbacks keep order."""
-        batch.outcome = outcome
+    def settle(self, batch: OutgoingBatch, outcome: Outcome) -> list[ProducerBatch]:
+        """Return the batches that this completes: from the front only, so callbacks keep order."""
+        batch.outcome, completed = outcome, []
         while self.outgoing and (settled := self.outgoing[0].outcome) is not None:
             first = self.outgoing.pop(0)
             first.source.add_outcome(settled)
             if settled.base_offset >= 0:
                 self._end_offset = settled.base_offset + first.count
             if first.start + first.count == first.source.count:
-                yield first.source
+                completed.append(first.source)
+        return completed
 
-    def append_time(self, batch: OutgoingBatch, answered: int) -> int:
-        """Return the time that the broker gave the records, or -1 if they kept their own.
+    def acknowledge(self, batch: OutgoingBatch, answered: int, now: float) -> int:
+        """End a successful attempt. Return the time that the broker gave the records, or -1.
 
         A duplicate is answered with its latest timestamp, even where the topic replaces none.
         """
+        self.end_attempt(batch)
+        self.sequence.acknowledge(now)
+        batch.is_out_of_sequence = False
         if not batch.maybe_written:
             self._has_append_time = answered >= 0
         elif not self._has_append_time:

@@ -1,4 +1,4 @@
-"""Wakes the sender: in the loop's next iteration, or at a given time."""
+"""Wakes the sender: at once, in the loop's next iteration, or at a given time."""
 
 import asyncio
 import contextvars
@@ -20,6 +20,11 @@ class Alarm:
         if not self._is_ringing:
             self._is_ringing = True
             self._loop.call_soon(self._ring, context=self.context)
+
+    def ring_now(self) -> None:
+        """Not to be called from within a round."""
+        if self._timer_at != -NEVER:
+            self.context.run(self.rang.notify)
 
     def ring_at(self, when: float) -> None:
         """Keep one timer. One that is too early is left to run: that is cheaper than moving it."""

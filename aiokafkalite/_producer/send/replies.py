@@ -1,16 +1,18 @@
 """Applies the fate of a Produce request to its batches: settles them, or queues them again."""
 
 import logging
+from collections.abc import Sequence
 
 from ..._cluster.routing import Router
 from ..._config.producer import ProducerSettings
 from ..._net.connection import NotSentError
-from ..._protocol.messages.produce import NodeEndpoint, PartitionProduceResponse, ProduceResponse
+from ..._protocol.messages.produce import NodeEndpoint, PartitionProduceResponse
+from ..._protocol.producing import ProduceReply, TopicKey
 from ..._runtime.waiting import now
 from ...errors import BrokerError, ProtocolError
 from ..buffer.accumulator import RecordAccumulator
 from ..buffer.failures import logger
-from ..buffer.queues import OutgoingBatch, PartitionQueue
+from ..buffer.queues import OutgoingBatch, PartitionQueue, Topic
 from .compressor import Compressor
 from .error_codes import Action, Meaning, action_for, backoff_after, meaning_of
 from .requests import RequestBatches
@@ -48,33 +50,26 @@ class ReplyHandler:
                 self._accumulator.offer(queue)
 
     def answered(
-        self, batches: RequestBatches, names: dict[bytes, str], response: ProduceResponse
+        self, batches: RequestBatches, keys: dict[Topic, TopicKey], reply: ProduceReply, time: float
     ) -> None:
         """Raises the broker's error if it is one that the producer cannot outlive."""
-        answers = {
-            (topic.name or names.get(topic.topic_id), answer.index): answer
-            for topic in response.responses
-            for answer in topic.partition_responses
-        }
-        time, fatal = now(), None
+        fatal = None
         for queue, batch in batches:
             if batch.outcome is not None:
                 continue
-            answer = answers.get(queue.partition)
-            if answer is None:
+            key, index = keys[queue.topic], queue.partition[1]
+            if reply.refused and (answer := reply.refused.get((key, index))) is not None:
+                queue.end_attempt(batch)
+                fatal = self._refused(queue, batch, answer, reply.node_endpoints) or fatal
+                self._accumulator.offer(queue)
+            elif key in reply.written and (written := reply.written[key].get(index)) is not None:
+                appended_at = queue.acknowledge(batch, written[1], time)
+                self._accumulator.succeed(queue, batch, written[0], appended_at)
+            else:
                 error = ProtocolError(f"The broker's reply says nothing of {queue.partition}")
                 self.lost([(queue, batch)], error)
-                continue
-            queue.end_attempt(batch)
-            if answer.error_code:
-                fatal = self._refused(queue, batch, answer, response.node_endpoints) or fatal
-                self._accumulator.offer(queue)
-            else:
-                batch.answered()
-                queue.sequence.acknowledge(time)
-                appended_at = queue.append_time(batch, answer.log_append_time_ms)
-                self._accumulator.succeed(queue, batch, answer.base_offset, appended_at)
-        self._metadata.publish_hints()  # Before the retries are sent.
+        if reply.refused:
+            self._metadata.publish_hints()  # Before the retries are sent.
         if fatal is not None:
             raise fatal
 
@@ -83,7 +78,7 @@ class ReplyHandler:
         queue: PartitionQueue,
         batch: OutgoingBatch,
         answer: PartitionProduceResponse,
-        endpoints: list[NodeEndpoint],
+        endpoints: Sequence[NodeEndpoint],
     ) -> BrokerError | None:
         subject, meaning = str(queue.partition), meaning_of(answer.error_code)
         if (transactional_id := self._settings["transactional_id"]) is not None:
@@ -133,7 +128,10 @@ class ReplyHandler:
         self._accumulator.retry(batch, ready_at, is_failure=True)
 
     def _follow_leader(
-        self, queue: PartitionQueue, answer: PartitionProduceResponse, endpoints: list[NodeEndpoint]
+        self,
+        queue: PartitionQueue,
+        answer: PartitionProduceResponse,
+        endpoints: Sequence[NodeEndpoint],
     ) -> bool:
         """Tell whether the broker has named a new leader, which needs no back-off (KIP-951)."""
         self._metadata.request_update()

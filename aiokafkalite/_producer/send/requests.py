@@ -1,8 +1,10 @@
 """The Produce requests that await an answer, and what to do about a broker that gives none."""
 
 import contextlib
+from asyncio import get_running_loop
 from collections import defaultdict
 from collections.abc import Callable
+from contextvars import Context
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeAlias
@@ -10,16 +12,49 @@ from typing import TypeAlias
 from ..._cluster.routing import Router
 from ..._net.search import any_of
 from ..._protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
+from ..._protocol.producing import ProduceReply, TopicKey
 from ..._runtime.host import Host
 from ..._runtime.waiting import NEVER, now
 from ...errors import KafkaError
-from ..buffer.queues import OutgoingBatch, PartitionQueue
+from ..buffer.queues import OutgoingBatch, PartitionQueue, Topic
 
 RequestBatches: TypeAlias = list[tuple[PartitionQueue, OutgoingBatch]]
 """A request's batches. One that has an outcome by the time of the reply has expired."""
 
 _SUSPECT_AFTER = 1.0
 """The seconds of silence after which a broker is suspected of having lost its partitions."""
+
+
+@dataclass(slots=True)
+class InFlightRequest:
+    """The connection's `Recipient`. A reply is applied as it is read, with no future between.
+
+    Any other outcome waits for the loop, since it may come while the request is being written.
+    """
+
+    node_id: int
+    batches: RequestBatches
+    keys: dict[Topic, TopicKey]
+    """What the request calls each topic. The id that the metadata gives may since have changed."""
+    on_outcome: Callable[["InFlightRequest", ProduceReply | BaseException | None], None]
+    context: Context
+
+    def done(self) -> bool:
+        return False
+
+    cancelled = done
+
+    def set_result(self, reply: ProduceReply | None) -> None:
+        if reply is None:
+            get_running_loop().call_soon(self.on_outcome, self, None, context=self.context)
+        else:
+            self.on_outcome(self, reply)
+
+    def set_exception(self, error: BaseException) -> None:
+        get_running_loop().call_soon(self.on_outcome, self, error, context=self.context)
+
+    def exception(self) -> None:
+        return None
 
 
 @dataclass
@@ -53,9 +88,9 @@ class InFlightRequests:
                 self.next_look = time + _SUSPECT_AFTER / 2
         broker.requests[id(batches)] = batches
 
-    def remove(self, node_id: int, batches: RequestBatches) -> None:
+    def remove(self, node_id: int, batches: RequestBatches, time: float) -> None:
         broker = self._brokers[node_id]
-        broker.heard_at = now()
+        broker.heard_at = time
         del broker.requests[id(batches)]
 
     def look_soon(self) -> None:

@@ -1,13 +1,12 @@
 """Decides what to send to whom and when, and sends it.
 
 It runs in the event loop's callbacks, with no task of its own: an awaited record reaches the socket
-in the loop's next iteration, together with all that other tasks have queued by then.
+in the loop's next iteration, together with all that other tasks have queued by then. While records
+come one at a time, it runs within the `await` itself.
 """
 
-import asyncio
 import heapq
 from collections.abc import Callable
-from functools import partial
 from typing import Protocol
 
 from ..._cluster.routing import Router
@@ -15,21 +14,27 @@ from ..._config.producer import ProducerSettings
 from ..._net.connection import Connection
 from ..._net.pool import PRODUCE
 from ..._protocol.messages import produce
-from ..._protocol.primitives import NO_UUID
+from ..._protocol.primitives import NO_UUID, Piece
+from ..._protocol.producing import (
+    FIRST_VERSION_WITH_IDS,
+    ProduceReply,
+    RequestEncoder,
+    TopicKey,
+    decode_reply,
+)
 from ..._runtime.lifecycle import Core, Lifecycle
 from ..._runtime.waiting import NEVER, Signal, now
 from ...errors import BrokerError, KafkaError, KafkaTimeoutError, LeaderNotAvailableError
 from ...types import TopicPartition
 from ..buffer.accumulator import RecordAccumulator
-from ..buffer.queues import OutgoingBatch, PartitionQueue
+from ..buffer.queues import OutgoingBatch, PartitionQueue, Topic
 from ..buffer.ready import LeaderQueues
 from .alarm import Alarm
 from .compressor import Compressor
 from .replies import ReplyHandler
-from .requests import InFlightRequests, RequestBatches
+from .requests import InFlightRequest, InFlightRequests, RequestBatches
 from .sequences import ProducerIdFetcher, Sequences
 
-_LAST_VERSION_WITH_NAMES = 12
 # From version 12, a write adds its partition to the transaction (KIP-890).
 _LAST_VERSION_OF_OLDER_TRANSACTIONS = 11
 
@@ -58,13 +63,15 @@ class Sender:
         self._sequences = transactions.sequences if transactions else Sequences()
         self._is_idempotent = settings["enable_idempotence"] or transactions is not None
         self._transactions = transactions
-        self._transactional_id = settings["transactional_id"]
         self._accumulator, self._alarm, self._router = accumulator, alarm, router
         self._on_error = lifecycle.fail
-        self._acks = -1 if settings["acks"] == "all" else int(settings["acks"])
+        acks = -1 if settings["acks"] == "all" else int(settings["acks"])
+        timeout_ms = settings["request_timeout_ms"]
+        self._encoder = RequestEncoder(settings["transactional_id"], acks, timeout_ms)
+        self._decode = decode_reply if acks else None
         self._max_in_flight = settings["max_in_flight_requests_per_connection"]
         self._max_request_size = settings["max_request_size"]
-        self._request_timeout_ms = settings["request_timeout_ms"]
+        self._request_timeout = timeout_ms / 1000
         self._delivery_timeout = settings["delivery_timeout_ms"] / 1000
         self._is_closed = False
         self._throttling: set[int] = set()
@@ -271,58 +278,48 @@ class Sender:
     def _send(
         self, node_id: int, connection: Connection, batches: RequestBatches, time: float
     ) -> None:
-        topics: dict[str, produce.TopicProduceData] = {}
-        max_version = None
+        transactions, max_version = self._transactions, None
+        topics: dict[Topic, list[tuple[int, Piece]]] = {}
         for queue, batch in batches:
             sequence = queue.sequence if self._is_idempotent else None
-            batch.seal(sequence, is_transactional=self._transactions is not None)
-            name, partition = queue.partition
-            if name not in topics:
-                topics[name] = produce.TopicProduceData(name=name, topic_id=queue.topic.topic_id)
+            batch.seal(sequence, is_transactional=transactions is not None)
+            if (partitions := topics.get(queue.topic)) is None:
+                partitions = topics[queue.topic] = []
                 if queue.topic.topic_id == NO_UUID:
-                    max_version = _LAST_VERSION_WITH_NAMES
-            data = produce.PartitionProduceData(index=partition, records=batch.data)
-            topics[name].partition_data.append(data)
-        if self._transactions and not self._transactions.is_version_2:
+                    max_version = FIRST_VERSION_WITH_IDS - 1
+            partitions.append((queue.partition[1], batch.data))
+        if transactions and not transactions.is_version_2:
             max_version = _LAST_VERSION_OF_OLDER_TRANSACTIONS
-        reply = connection.send(
-            produce.ProduceRequest(
-                transactional_id=self._transactional_id,
-                acks=self._acks,
-                timeout_ms=self._request_timeout_ms,
-                topic_data=[*topics.values()],
-            ),
-            timeout=self._request_timeout_ms / 1000,
-            max_version=max_version,
-            expect_reply=self._acks != 0,
-        )
+        version = connection.version(produce.API, max_version)
+        keys: dict[Topic, TopicKey] = {}
+        keyed = {}
+        for topic, partitions in topics.items():
+            key = keys[topic] = topic.topic_id if version >= FIRST_VERSION_WITH_IDS else topic.name
+            keyed[key] = partitions
+        body = self._encoder.encode(version, keyed)
+        request = InFlightRequest(node_id, batches, keys, self._on_outcome, self._alarm.context)
+        timeout = self._request_timeout
+        connection.send_encoded(produce.API, version, body, timeout, self._decode, request)
         self._in_flight.add(node_id, batches, time)
         for queue, batch in batches:
             queue.begin_attempt(batch, connection, node_id)
-            self._accumulator.offer(queue)
-        # From version 13 a reply names topics by the ids of the request, which may since be stale.
-        names = {topic.topic_id: name for name, topic in topics.items()}
-        reply.add_done_callback(
-            partial(self._on_reply, node_id, batches, names), context=self._alarm.context
-        )
+            if queue.waiting or len(queue.outgoing) > 1:
+                self._accumulator.offer(queue)
 
-    def _on_reply(
-        self,
-        node_id: int,
-        batches: RequestBatches,
-        names: dict[bytes, str],
-        reply: "asyncio.Future[produce.ProduceResponse]",
+    def _on_outcome(
+        self, request: InFlightRequest, outcome: ProduceReply | BaseException | None
     ) -> None:
-        self._in_flight.remove(node_id, batches)
+        time = now()
+        self._in_flight.remove(request.node_id, request.batches, time)
         if self._is_closed:
             return
         try:
-            if (error := reply.exception()) is not None:
-                self._replies.lost(batches, error)
-            elif self._acks == 0:
-                self._replies.written(batches)
+            if isinstance(outcome, ProduceReply):
+                self._replies.answered(request.batches, request.keys, outcome, time)
+            elif outcome is None:
+                self._replies.written(request.batches)
             else:
-                self._replies.answered(batches, names, reply.result())
+                self._replies.lost(request.batches, outcome)
         except Exception as error:
             self._on_error(error)
         if self._transactions is not None:

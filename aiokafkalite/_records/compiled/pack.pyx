@@ -5,13 +5,14 @@
 Only exact built-in types are read, so no user code runs between measuring a record and copying it.
 """
 
+cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_GET_SIZE, PyByteArray_Resize
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.time cimport time_ns
-from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DATA, PyUnicode_GET_LENGTH
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
@@ -22,6 +23,9 @@ cdef extern from *:
     #define new_instance(kind, arguments) ((kind)->tp_new((kind), (arguments), NULL))
     """
     object new_instance(PyTypeObject* kind, tuple arguments)
+    bint PyUnicode_IS_COMPACT_ASCII(object text)
+    PyObject** PySequence_Fast_ITEMS(object sequence)
+    Py_ssize_t PySequence_Fast_GET_SIZE(object sequence)
     Py_ssize_t Py_REFCNT(PyObject* instance)
 
 cdef enum:
@@ -94,6 +98,10 @@ cdef inline int _read(object field, Span* span) except -1:
         span.start = NULL
         span.length = -1
     elif type(field) is str:
+        if PyUnicode_IS_COMPACT_ASCII(field):
+            span.start = <const char*>PyUnicode_DATA(field)
+            span.length = PyUnicode_GET_LENGTH(field)
+            return True
         try:
             span.start = PyUnicode_AsUTF8AndSize(field, &span.length)
         except UnicodeEncodeError:
@@ -129,12 +137,17 @@ cdef inline Py_ssize_t _header(object name, object value, uint8_t* out) except -
 
 cdef Py_ssize_t _headers(object headers, uint8_t* out) except -1:
     """Return the headers' size, or 0 unless they are plain. Write them too, given `out`."""
-    cdef Py_ssize_t size, step
-    if type(headers) is not dict and type(headers) is not list and type(headers) is not tuple:
+    cdef Py_ssize_t size, step, count, index
+    cdef PyObject** pair
+    if type(headers) is dict:
+        count = len(<dict>headers)
+    elif type(headers) is list or type(headers) is tuple:
+        count = PySequence_Fast_GET_SIZE(headers)
+    else:
         return 0
-    size = _varint_size(len(headers))
+    size = _varint_size(count)
     if out != NULL:
-        _write_varint(out, len(headers))
+        _write_varint(out, count)
     if type(headers) is dict:
         for name, value in (<dict>headers).items():
             step = _header(name, value, out + size if out != NULL else out)
@@ -142,10 +155,12 @@ cdef Py_ssize_t _headers(object headers, uint8_t* out) except -1:
                 return 0
             size += step
         return size
-    for pair in headers:
-        if type(pair) is not tuple or len(<tuple>pair) != 2:
+    for index in range(count):
+        item = <object>PySequence_Fast_ITEMS(headers)[index]
+        if type(item) is not tuple or len(<tuple>item) != 2:
             return 0
-        step = _header((<tuple>pair)[0], (<tuple>pair)[1], out + size if out != NULL else out)
+        pair = PySequence_Fast_ITEMS(item)
+        step = _header(<object>pair[0], <object>pair[1], out + size if out != NULL else out)
         if not step:
             return 0
         size += step
@@ -174,6 +189,7 @@ def record_size(value, key, headers):
 cdef class BatchBuffer:
     cdef public bytearray data
     cdef public list callbacks
+    cdef public Py_ssize_t charge
     cdef readonly Py_ssize_t size, count
     cdef readonly int64_t base_timestamp, max_timestamp
 
@@ -203,20 +219,29 @@ cdef class Route:
         self.sticky = -1
 
 
+@cython.final
 cdef class Packer:
     cdef type _handle_type
     cdef dict _routes
     cdef Handle _spare
     cdef int64_t _slice_end, _slice_records
     cdef unsigned long _slice_thread
+    cdef Py_ssize_t _batch_size
     cdef public int64_t free_bytes
 
-    def __cinit__(self, type handle_type not None, dict routes not None, int64_t free_bytes):
+    def __cinit__(
+        self,
+        type handle_type not None,
+        dict routes not None,
+        int64_t free_bytes,
+        Py_ssize_t batch_size=0,
+    ):
         if not issubclass(handle_type, Handle):
             raise TypeError("handle_type must derive from Handle")
         self._handle_type = handle_type
         self._routes = routes
         self.free_bytes = free_bytes
+        self._batch_size = batch_size
 
     def begin_slice(self, int64_t nanoseconds, int64_t records):
         self._slice_end = time_ns() + nanoseconds
@@ -232,12 +257,16 @@ cdef class Packer:
 
     def append(self, topic, value, key, partition, timestamp, headers, callback, /):
         cdef int64_t now = time_ns()
-        cdef int64_t index
-        cdef Span key_span
+        cdef Route route = self._route(topic, now)
+        if route is None:
+            return None
+        return self._append(route, now, value, key, partition, timestamp, headers, callback)
+
+    def serializing(self, keys, values):
+        return Serializing(self, keys, values).append
+
+    cdef inline Route _route(self, topic, int64_t now):
         cdef Route route
-        cdef BatchBuffer batch
-        cdef Py_ssize_t before
-        cdef uint32_t hashed
         if self._slice_records <= 0 or now >= self._slice_end or type(topic) is not str:
             return None
         if PyThread_get_thread_ident() != self._slice_thread:
@@ -245,6 +274,16 @@ cdef class Packer:
         route = self._routes.get(topic)
         if route is None or not route.open:
             return None
+        return route
+
+    cdef inline Handle _append(
+        self, Route route, int64_t now, value, key, partition, timestamp, headers, callback
+    ):
+        cdef int64_t index
+        cdef Span key_span
+        cdef BatchBuffer batch
+        cdef Py_ssize_t before
+        cdef uint32_t hashed
         if partition is not None:
             index = _natural(partition)
         elif key is None:
@@ -263,14 +302,24 @@ cdef class Packer:
             return None
         before = batch.size
         now = now // 1_000_000 if timestamp is None else _natural(timestamp)
-        handle = self._put(batch, value, key, now, headers, callback)
+        handle = self._put(batch, value, key, now, headers, callback, True)
         if partition is None and key is None:
             route.sticky_bytes -= batch.size - before
         return handle
 
     def put(self, BatchBuffer batch not None, value, key, timestamp, headers, callback, /):
         cdef int64_t when = time_ns() // 1_000_000 if timestamp is None else _natural(timestamp)
-        return self._put(batch, value, key, when, headers, callback)
+        return self._put(batch, value, key, when, headers, callback, False)
+
+    cdef bint _grow(self, BatchBuffer batch, Py_ssize_t needed) except -1:
+        cdef Py_ssize_t capacity = len(batch.data)
+        cdef Py_ssize_t extra = min(max(needed, 2 * capacity), self._batch_size) - capacity
+        if needed > self._batch_size or 2 * extra + _CALLBACK_COST > self.free_bytes:
+            return False
+        PyByteArray_Resize(batch.data, capacity + extra)
+        batch.charge += extra
+        self.free_bytes -= extra
+        return True
 
     cdef inline Handle _handle(self):
         """Reuse the last handle if its caller has dropped it, as in fire and forget."""
@@ -282,7 +331,7 @@ cdef class Packer:
         return handle
 
     cdef inline Handle _put(
-        self, BatchBuffer batch, value, key, int64_t timestamp, headers, callback
+        self, BatchBuffer batch, value, key, int64_t timestamp, headers, callback, bint may_grow
     ):
         # Allocating and freeing can run user code: do them before measuring.
         cdef Handle handle = self._handle()
@@ -297,7 +346,7 @@ cdef class Packer:
         body += 1 + _varint_size(delta) + _varint_size(batch.count)
         body += _span_size(key_span) + _span_size(value_span)
         end = batch.size + _varint_size(body) + body
-        if end > len(batch.data):
+        if end > len(batch.data) and not (may_grow and self._grow(batch, end)):
             return None
 
         out = _write_varint(<uint8_t*>PyByteArray_AS_STRING(batch.data) + batch.size, body)
@@ -324,6 +373,56 @@ cdef class Packer:
             batch.callbacks.append(callback)
             self.free_bytes -= _CALLBACK_COST
         return handle
+
+
+@cython.final
+cdef class _Field:
+    cdef dict encoders
+    cdef object begin, fail
+
+    def __cinit__(self, serializer):
+        self.encoders, self.begin, self.fail = serializer
+
+    cdef inline object serialize(self, item, topic, headers):
+        encode = self.encoders.get(type(item))
+        if encode is None:
+            return self.begin(item, topic, headers)
+        try:
+            return encode(item)
+        except Exception as error:
+            self.fail(topic, error)
+            raise
+
+
+@cython.final
+cdef class Serializing:
+    cdef Packer _packer
+    cdef _Field _keys, _values
+
+    def __cinit__(self, Packer packer not None, keys, values):
+        self._packer = packer
+        self._keys = None if keys is None else _Field(keys)
+        self._values = None if values is None else _Field(values)
+
+    def append(self, topic, value, key, partition, timestamp, headers, callback, /):
+        cdef Packer packer = self._packer
+        cdef int64_t now = time_ns()
+        cdef Route route = packer._route(topic, now)
+        if route is None or (headers is not None and not _headers(headers, NULL)):
+            return None
+        raw_key = raw_value = ...
+        if self._keys is not None and key is not None:
+            key = raw_key = self._keys.serialize(key, topic, headers)
+            if type(key) is not bytes:
+                return raw_key, raw_value
+        if self._values is not None and value is not None:
+            value = raw_value = self._values.serialize(value, topic, headers)
+            if type(value) is not bytes:
+                return raw_key, raw_value
+        handle = None
+        if packer._slice_records > 0 and route.open:  # A serializer may have done anything.
+            handle = packer._append(route, now, value, key, partition, timestamp, headers, callback)
+        return (raw_key, raw_value) if handle is None else handle
 
 
 cdef bint spares_held_handles() except -1:

@@ -2,13 +2,14 @@
 
 The loop knows the common case only: plain types, a known topic and an open batch with room. For
 anything else it changes nothing and returns None, and the producer's general path takes over.
-That path owns every error message, all allocation and all waiting.
+That path owns every error message, every new batch and all waiting.
 """
 
 import struct
+from collections.abc import Callable
 from threading import get_ident
 from time import time_ns
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 
 HEADER_SIZE = 61
 CALLBACK_COST = 96
@@ -91,12 +92,13 @@ def record_size(value: object, key: object, headers: object) -> int:
 class BatchBuffer:
     """Room for a batch header, then records. `data[:size]` is in use, the rest is capacity."""
 
-    __slots__ = ("base_timestamp", "callbacks", "count", "data", "max_timestamp", "size")
+    __slots__ = ("base_timestamp", "callbacks", "charge", "count", "data", "max_timestamp", "size")
 
     def __init__(self) -> None:
         self.data = bytearray(HEADER_SIZE)
         self.size = HEADER_SIZE
         self.count = 0
+        self.charge = 0  # The bytes of the packer's `free_bytes` that it has taken.
         self.base_timestamp = 0
         self.max_timestamp = 0
         self.callbacks: list[Any] = []  # Handle, callback, handle, callback ...
@@ -131,10 +133,42 @@ class Route:
 HandleT = TypeVar("HandleT", bound=Handle)
 
 
-class Packer(Generic[HandleT]):
-    """Appends records to open batches for as long as its time slice lasts."""
+Serializer: TypeAlias = tuple[
+    dict[type, Callable[[Any], object]],
+    Callable[[Any, str, Any], object],
+    Callable[[str, Exception], NoReturn],
+]
+"""How the packer gets the bytes of a key, or of a value.
 
-    def __init__(self, handle_type: type[HandleT], routes: dict[str, Any], free_bytes: int) -> None:
+First come functions of the item alone, by its exact class. Then one for any other item, which also
+gets the topic and the headers. The last raises, given the topic, in place of an error of the first.
+"""
+
+
+def _serialize(serializer: Serializer, item: object, topic: str, headers: object) -> object:
+    encoders, begin, fail = serializer
+    if (encode := encoders.get(type(item))) is None:
+        return begin(item, topic, headers)
+    try:
+        return encode(item)
+    except Exception as error:
+        fail(topic, error)
+
+
+class Packer(Generic[HandleT]):
+    """Appends records to open batches for as long as its time slice lasts.
+
+    `append` doubles a full batch, up to `batch_size`, if that takes under half of `free_bytes`.
+    """
+
+    def __init__(
+        self,
+        handle_type: type[HandleT],
+        routes: dict[str, Any],
+        free_bytes: int,
+        batch_size: int = 0,
+    ) -> None:
+        self._batch_size = batch_size
         self._handle_type = handle_type
         self._routes = routes
         self._slice_end = self._slice_thread = 0
@@ -167,13 +201,61 @@ class Packer(Generic[HandleT]):
     ) -> HandleT | None:
         """Choose the record's partition and append it there, or decline with None."""
         now = time_ns()
+        if (route := self._route(topic, now)) is None:
+            return None
+        return self._append(route, now, value, key, partition, timestamp, headers, callback)
+
+    def serializing(self, keys: Serializer | None, values: Serializer | None) -> Callable[..., Any]:
+        """Return an `append` that first serializes the key and the value.
+
+        So that none is called twice, it may also decline with a pair: what the serializers gave
+        for the key and the value, or `...` where none was called.
+        """
+
+        def append(topic: Any, value: Any, key: Any, *rest: Any) -> Any:
+            now, headers = time_ns(), rest[2]
+            if (route := self._route(topic, now)) is None:
+                return None
+            try:
+                _encode_headers(headers)
+            except TypeError:
+                return None
+            raw_key: object = ...
+            raw_value: object = ...
+            if keys is not None and key is not None:
+                key = raw_key = _serialize(keys, key, topic, headers)
+                if type(key) is not bytes:
+                    return raw_key, raw_value
+            if values is not None and value is not None:
+                value = raw_value = _serialize(values, value, topic, headers)
+                if type(value) is not bytes:
+                    return raw_key, raw_value
+            handle = None
+            if self._slice_records > 0 and route.open:  # A serializer may have done anything.
+                handle = self._append(route, now, value, key, *rest)
+            return (raw_key, raw_value) if handle is None else handle
+
+        return append
+
+    def _route(self, topic: object, now: int) -> Route | None:
         if self._slice_records <= 0 or now >= self._slice_end or type(topic) is not str:
             return None
         if get_ident() != self._slice_thread:  # A slice belongs to the thread that began it.
             return None
         route = self._routes.get(topic)
-        if route is None or not route.open:
-            return None
+        return route if route is not None and route.open else None
+
+    def _append(
+        self,
+        route: Route,
+        now: int,
+        value: object,
+        key: object,
+        partition: object,
+        timestamp: object,
+        headers: object,
+        callback: object,
+    ) -> HandleT | None:
         try:
             key = _raw(key)
         except TypeError:
@@ -193,7 +275,7 @@ class Packer(Generic[HandleT]):
         before = batch.size
         if timestamp is None:
             timestamp = now // 1_000_000
-        handle = self.put(batch, value, key, timestamp, headers, callback)
+        handle = self._put(batch, value, key, timestamp, headers, callback, may_grow=True)
         if is_sticky:
             route.sticky_bytes -= batch.size - before
         return handle
@@ -208,6 +290,29 @@ class Packer(Generic[HandleT]):
         callback: object,
     ) -> HandleT | None:
         """Append to `batch`, in a time slice or not. None unless the record is plain and fits."""
+        return self._put(batch, value, key, timestamp, headers, callback, may_grow=False)
+
+    def _grow(self, batch: BatchBuffer, needed: int) -> bool:
+        capacity = len(batch.data)
+        extra = min(max(needed, 2 * capacity), self._batch_size) - capacity
+        if needed > self._batch_size or 2 * extra + CALLBACK_COST > self.free_bytes:
+            return False
+        batch.grow(capacity + extra)
+        batch.charge += extra
+        self.free_bytes -= extra
+        return True
+
+    def _put(
+        self,
+        batch: BatchBuffer,
+        value: object,
+        key: object,
+        timestamp: object,
+        headers: object,
+        callback: object,
+        *,
+        may_grow: bool,
+    ) -> HandleT | None:
         if timestamp is None:
             timestamp = time_ns() // 1_000_000
         if type(timestamp) is not int or not 0 <= timestamp <= _MAX_TIMESTAMP:
@@ -221,7 +326,7 @@ class Packer(Generic[HandleT]):
         body = b"".join((b"\x00", delta, _varint(index), *fields))
         record = _varint(len(body)) + body
         end = batch.size + len(record)
-        if end > len(batch.data):
+        if end > len(batch.data) and not (may_grow and self._grow(batch, end)):
             return None
         batch.data[batch.size : end] = record
         batch.size = end
