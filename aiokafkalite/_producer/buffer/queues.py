@@ -43,6 +43,7 @@ class OutgoingBatch:
     """The brokers that were sent a copy and have not answered. It may yet reach them."""
     outcome: Outcome | None = None
     _was_sealed: bool = False
+    _has_followed_hint: bool = False
 
     @property
     def may_be_last(self) -> bool:
@@ -71,6 +72,11 @@ class OutgoingBatch:
     def send_again(self, ready_at: float = 0.0, *, is_failure: bool = False) -> None:
         self.is_alone, self.ready_at = True, ready_at
         self.failures += is_failure
+
+    def follow_hint(self) -> None:
+        """Skip the back-off, but only once: brokers may keep naming new leaders."""
+        if not self._has_followed_hint:
+            self._has_followed_hint, self.ready_at = True, 0.0
 
 
 class PartitionQueue:

@@ -98,7 +98,7 @@ class ReplyHandler:
                 self._retry(queue, batch, error)
                 is_stale = Meaning.STALE_METADATA in meaning
                 if is_stale and self._follow_leader(queue, answer, endpoints):
-                    batch.send_again()
+                    batch.follow_hint()
             case Action.PROVEN:
                 offset = queue.proven_offset()
                 assert offset is not None

@@ -189,10 +189,10 @@ async def test_no_run_of_refusals_outpaces_the_backoff(proxy, topic, codes):
         leader = producer._lifecycle.core.accumulator.topics[topic].leader(0)
         fault = proxy.edit_reply("Produce", refuse, times=None)
         sending = asyncio.ensure_future(await producer.send(topic, b"a"))
-        await fault.reached(8)
+        await fault.reached(9)
         fault.release()
         await sending
-    times = [each.time for each in fault.exchanges[1:8]]  # A first hint is followed at once.
+    times = [each.time for each in fault.exchanges[2:9]]  # A first hint is followed at once.
     assert times[-1] - times[0] >= 6 * 0.04
 
 
