@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from opentelemetry import propagate, trace
+from opentelemetry import context, propagate, trace
 from opentelemetry.metrics import MeterProvider
+from opentelemetry.propagators.textmap import TextMapPropagator
 
 from ..._producer.arguments import HeadersLike, plain_headers
 from ..._producer.buffer.delivery import Callback, Delivery
@@ -15,7 +16,7 @@ from ...errors import DeliveryError
 from ...serializers import Raw
 from ...types import TopicPartition
 from ._meters import PRODUCER_FIGURES, Figure, Place
-from ._telemetry import Telemetry
+from ._telemetry import Operation, Telemetry
 
 
 class TracedProducer(Producer[K, V]):
@@ -63,22 +64,32 @@ class TracedProducer(Producer[K, V]):
         """Do as `Producer.send` does, in a span."""
         details = {"messaging.kafka.message.tombstone": True} if value is None else {}
         operation = self._telemetry.begin("send", str(topic), details)
-        with operation.current(ends=False):
+        # As `operation.current` does, but with no generators: this is the path of every record.
+        token = context.attach(trace.set_span_in_context(operation.span))
+        try:
             delivery = await super().send(
                 topic, value, key, partition, timestamp_ms, _stamped(headers), callback=callback
             )
-
-        def end(place: TopicPartition, outcome: int | BaseException) -> None:
-            self._count(place, outcome)
-            if isinstance(outcome, BaseException):
-                operation.locate(place.partition)
-                operation.end(outcome)
-            else:
-                operation.locate(place.partition, outcome)
-                operation.end()
-
-        delivery._watch(end)
+        except BaseException as error:
+            if isinstance(error, Exception):
+                operation.span.record_exception(error)
+            operation.end(error)
+            raise
+        finally:
+            context.detach(token)
+        delivery._watch(functools.partial(self._end, operation))
         return delivery
+
+    def _end(
+        self, operation: Operation, place: TopicPartition, outcome: int | BaseException
+    ) -> None:
+        self._count(place, outcome)
+        if isinstance(outcome, BaseException):
+            operation.locate(place.partition)
+            operation.end(outcome)
+        else:
+            operation.locate(place.partition, outcome)
+            operation.end()
 
     async def send_many(
         self,
@@ -128,8 +139,15 @@ class TracedProducer(Producer[K, V]):
 
 
 def _stamped(headers: HeadersLike | None) -> tuple[tuple[str, bytes | None], ...]:
-    context: dict[str, str] = {}
-    propagate.inject(context)
-    stale = propagate.get_global_textmap().fields if context else ()
-    kept = [header for header in plain_headers(headers) if header[0] not in stale]
-    return (*kept, *[(name, text.encode()) for name, text in context.items()])
+    carrier: dict[str, str] = {}
+    propagate.inject(carrier)
+    kept = plain_headers(headers)
+    if kept and carrier:
+        stale = _fields(propagate.get_global_textmap())
+        kept = [header for header in kept if header[0] not in stale]
+    return (*kept, *zip(carrier, map(str.encode, carrier.values()), strict=True))
+
+
+@functools.lru_cache(1)
+def _fields(propagator: TextMapPropagator) -> set[str]:
+    return propagator.fields

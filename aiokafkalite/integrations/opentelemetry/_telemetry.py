@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -20,6 +20,7 @@ from ._meters import Figure, Meters
 _PARTITION = "messaging.destination.partition.id"
 _SCOPE = "aiokafkalite"
 _REPORT_INTERVAL = 1.0
+_LABELS_KEPT = 1024
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
 _TYPES = {"send": "send", "poll": "receive", "process": "process", "commit": "settle"}
 _KINDS = {"send": trace.SpanKind.PRODUCER, "process": trace.SpanKind.CONSUMER}
@@ -30,24 +31,28 @@ Attributes = Mapping[str, str | int | bool]
 class Operation:
     """A span, and the histogram that gets its duration."""
 
+    __slots__ = ("_began_at", "_durations", "_labels", "span")
+
     def __init__(
         self, span: trace.Span, durations: Histogram, labels: Attributes, began_at: float
     ) -> None:
         self.span = span
         self._durations = durations
-        self._labels = dict(labels)
+        self._labels = labels
         self._began_at = began_at
 
     def locate(self, partition: int, offset: int = -1) -> None:
         """Say where the record is. With acks=0 its offset is unknown."""
-        self._labels[_PARTITION] = label = str(partition)
-        self.span.set_attribute(_PARTITION, label)
-        if offset >= 0:
-            self.span.set_attribute("messaging.kafka.offset", offset)
+        label = str(partition)
+        self._labels = {**self._labels, _PARTITION: label}
+        if self.span.is_recording():
+            self.span.set_attribute(_PARTITION, label)
+            if offset >= 0:
+                self.span.set_attribute("messaging.kafka.offset", offset)
 
     def end(self, error: BaseException | None = None) -> None:
         if error is not None:
-            self._labels["error.type"] = type(error).__name__
+            self._labels = {**self._labels, "error.type": type(error).__name__}
             self.span.set_attribute("error.type", type(error).__name__)
             self.span.set_status(trace.StatusCode.ERROR, str(error))
         self._durations.record(monotonic() - self._began_at, self._labels)
@@ -93,6 +98,7 @@ class Telemetry:
         self._meter_provider: MeterProvider | None = None
         self._meters: Meters | None = None
         """There while metrics are being reported."""
+        self._labels = lru_cache(_LABELS_KEPT)(self._make_labels)
         lifecycle.changed.listen(self._on_state_change)
 
     def use_providers(
@@ -130,21 +136,25 @@ class Telemetry:
         links: Sequence[trace.Link] = (),
         elapsed: float = 0.0,
     ) -> Operation:
-        labels = self._identity | {
-            "messaging.operation.name": name,
-            "messaging.operation.type": _TYPES[name],
-        }
-        if topic is not None:
-            labels["messaging.destination.name"] = topic
+        labels = self._labels(name, topic)
         span = self._tracer.start_span(
             name if topic is None else f"{name} {topic}",
             parent,
             _KINDS.get(name, trace.SpanKind.CLIENT),
             {**labels, **details},
             links,
-            time.time_ns() - round(elapsed * 1e9),
+            time.time_ns() - round(elapsed * 1e9) if elapsed else None,
         )
         return Operation(span, self._durations[name == "process"], labels, monotonic() - elapsed)
+
+    def _make_labels(self, name: str, topic: str | None) -> Attributes:
+        labels = self._identity | {
+            "messaging.operation.name": name,
+            "messaging.operation.type": _TYPES[name],
+        }
+        if topic is not None:
+            labels["messaging.destination.name"] = topic
+        return labels
 
     def _on_state_change(self) -> None:
         state = self._lifecycle.state
