@@ -24,10 +24,11 @@ class Compressor:
         settings: ProducerSettings,
         on_done: Callable[[PartitionQueue], None],
         on_error: Callable[[Exception], None],
+        recycle: Callable[[bytearray], None],
     ) -> None:
         self._codec = Codec[(settings["compression_type"] or "none").upper()]
         self._max_request_size = settings["max_request_size"]
-        self._on_done, self._on_error = on_done, on_error
+        self._on_done, self._on_error, self._recycle = on_done, on_error, recycle
         self._allowance = 0
         # Not the loop's default executor, where the application's blocking calls could starve us.
         self._thread = ThreadPoolExecutor(1, "aiokafkalite-compress")
@@ -68,8 +69,11 @@ class Compressor:
         if job.cancelled():
             return
         try:
-            batch.replace_data(job.result())
+            result = job.result()
         except Exception as error:
             self._on_error(error)
-        else:
-            self._on_done(queue)
+            return
+        if result is not batch.data and batch.outcome is None:  # A failure keeps the bytes.
+            self._recycle(batch.data)
+        batch.replace_data(result)
+        self._on_done(queue)

@@ -81,7 +81,9 @@ class Sender:
         """The queues that wait for a producer id, or to be added to the transaction."""
         on_recall = accumulator.offer if self._is_idempotent else None
         self._in_flight = InFlightRequests(router, lifecycle.host, on_recall)
-        self._compressor = Compressor(settings, self._on_compressed, lifecycle.fail)
+        self._compressor = Compressor(
+            settings, self._on_compressed, lifecycle.fail, accumulator.memory.recycle
+        )
         self._replies = ReplyHandler(accumulator, router, settings, self._compressor)
         self._producer_id = ProducerIdFetcher(
             self._sequences, router, lifecycle.host, self._offer_unnumbered, on_denial

@@ -69,7 +69,7 @@ class _Checks:
         return chain(guarded(type.binding.reduce, type), check) if type.binding else check
 
     def _record(self, record: Type) -> Step:
-        fields: list[tuple[str, Step, Callable[[], Any]]] = []
+        fields: list[tuple[str, type | None, Step, Callable[[], Any]]] = []
 
         def check(value: Any) -> dict[str, Any]:
             if type(value) is not dict and not isinstance(value, Mapping):
@@ -78,9 +78,14 @@ class _Checks:
                 raise Fault(f"has the '-type' {value['-type']!r:.100}, but expected {record}")
             plain = {}
             try:
-                for name, check_field, default in fields:
-                    given = value.get(name, _MISSING)
-                    plain[name] = default() if given is _MISSING else check_field(given)
+                for name, ready, check_field, default in fields:
+                    given: Any = value.get(name, _MISSING)
+                    if type(given) is ready and (
+                        type(given) is not int or -(2**31) <= given < 2**31
+                    ):
+                        plain[name] = given
+                    else:
+                        plain[name] = default() if given is _MISSING else check_field(given)
             except Fault as fault:
                 fault.in_field(name)
                 raise
@@ -89,8 +94,16 @@ class _Checks:
         self._records[record] = check
         for field in record.fields:
             step = self.of(field.type)
-            fields.append((field.name, step, cache(partial(_plain_default, field, step))))
+            default = cache(partial(_plain_default, field, step))
+            fields.append((field.name, _ready_class(field.type), step, default))
         return check
+
+
+def _ready_class(scalar: Type) -> type | None:
+    """Return the class whose values are plain as they are, but for an int's range."""
+    is_simple = scalar.kind in ("boolean", "int", "long", "float", "double", "bytes", "string")
+    is_converted = scalar.logical or (scalar.binding and scalar.binding.reduce)
+    return PLAIN_CLASSES[scalar.kind] if is_simple and not is_converted else None
 
 
 def _plain_default(field: Field, check: Step) -> Any:
