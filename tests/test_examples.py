@@ -14,6 +14,7 @@ ELSEWHERE = {*EXAMPLES.glob("*_service.py"), EXAMPLES / "postgres_sink.py"}
 SCRIPTS = sorted(set(EXAMPLES.glob("*.py")) - ELSEWHERE)
 EXPECTED = {
     "compacted_table.py": "Then: [('coffee', '3.20'), ('tea', '2.75')]",
+    "work_queue.py": "Done: ['a.png', 'b.png', 'flaky.png']. Dead: ['broken.png']",
     "request_reply.py": "[b'ONE', b'TWO', b'THREE']",
 }
 ARGUMENTS = {MILLION_RECORDS: ["--count", "20000"]}  # tests/test_install.py sends the million

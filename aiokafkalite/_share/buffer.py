@@ -3,7 +3,7 @@
 import logging
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -11,7 +11,7 @@ from itertools import pairwise
 import anyio.to_thread
 
 from .._config.consumer import ReadingSettings
-from .._consumer.read.cursor import THREAD_BYTES, offset_of
+from .._consumer.read.cursor import SLICE, THREAD_BYTES, offset_of
 from .._consumer.state.partition import Record
 from .._records.batch import Batch, read_batches
 from .._records.compression import Buffer
@@ -31,12 +31,14 @@ PATIENCE = 1.0
 
 @dataclass(eq=False, slots=True)
 class Chunk:
-    """The offsets that one acquisition has in one batch."""
+    """Offsets that one acquisition has in one batch."""
 
     acquisition: Acquisition
     batch: Batch
     first: int
     stop: int
+    take: Callable[[int], list[Record]] | None = None
+    """Goes on unpacking where the chunk before it ended."""
     records: list[Record] | None = None
     """None until they are unpacked."""
     decoded: list[Record] = field(default_factory=list)
@@ -159,27 +161,35 @@ class ShareBuffer:
         self.changed.notify()
 
     def _unpack(self, chunk: Chunk) -> None:
-        batch, acquisition = chunk.batch, chunk.acquisition
-        if self._opened is None or self._opened[0] is not batch:
+        """Unpack a slice of the first chunk. What is left becomes a chunk of its own."""
+        batch, acquisition, take = chunk.batch, chunk.acquisition, chunk.take
+        if take is None and (self._opened is None or self._opened[0] is not batch):
             if batch.is_compressed and batch.size >= THREAD_BYTES:
                 self._is_opening = True
                 self._host.spawn(partial(self._open_in_thread, batch))
                 return
             self._opened = self._open(batch)
-        payload, count = self._opened[1], chunk.stop - chunk.first
+        count = min(chunk.stop - chunk.first, SLICE)
         try:
-            if isinstance(payload, KafkaError):
-                raise payload
-            # A marker's batch is checked too, since damage could make any batch look like one.
-            reader = batch.reader(payload, *acquisition.key.partition, acquisition, chunk.first)
-            records = [] if batch.is_control else reader.take(count)
+            if take is None:
+                assert self._opened is not None
+                # A marker's batch is checked too, since damage could make any look like one.
+                if isinstance(payload := self._opened[1], KafkaError):
+                    raise payload
+                place = *acquisition.key.partition, acquisition, chunk.first
+                take = batch.reader(payload, *place).take
+            records = [] if batch.is_control else take(count)
         except (CorruptRecordError, RecordTooLargeError) as error:
             self._give_back(self._chunks.popleft())
             raise _placed(error, chunk) from None
         if records and records[-1].offset >= chunk.stop:
             del records[bisect_left(records, chunk.stop, key=offset_of) :]
+        elif len(records) == count and (end := records[-1].offset + 1) < chunk.stop:
+            self._chunks.insert(1, Chunk(acquisition, batch, end, chunk.stop, take))
+            chunk.stop = end
         chunk.records = records
-        if len(records) < count:  # Compaction and markers leave offsets that have no record.
+        # Compaction and markers leave offsets that have no record.
+        if len(records) < chunk.stop - chunk.first:
             for before, after in pairwise([chunk.first - 1, *map(offset_of, records), chunk.stop]):
                 acquisition.settle(before + 1, after, Kind.GAP)
 

@@ -29,7 +29,7 @@ from .processor import TICK, Plan, ShareProcessor
 from .reader import ShareReader
 from .subscription import ShareSubscription
 
-_STARTING_TIME = 10.0
+_STARTING_TIME = 0.4
 _CLOSING_TIME = 2.0
 """What handlers must leave of the time to stop in, for acknowledgements and leaving the group."""
 
@@ -141,22 +141,23 @@ class ShareCore(ClientCore):
                     "their leaders can be reached"
                 )
             await self.fetcher.advanced.wait(min(deadline, now() + TICK))
-        await self._fix_start(min(deadline, now() + _STARTING_TIME))
+        if await self._limits.is_yet_to_start(self.fetcher.assigned):
+            await self._fix_start(deadline)
 
     async def _fix_start(self, deadline: float) -> None:
         """A new group starts at the end as of its first fetch that asks for a record.
 
-        Anywhere else, such a fetch could use up a delivery for nothing.
+        A leader takes a moment to look that up, and nothing shows when it has.
         """
-        assigned, demand = self.fetcher.assigned, self._demand
-        if self._limits.starts_at_end and await self._limits.unstarted(assigned) == assigned:
-            while now() < deadline and self._lifecycle.state is State.RUNNING:
-                if not demand.records and self._buffer.is_empty:
-                    demand.set(len(self.fetcher.ledgers()))
-                    demand.set(0)
-                await asyncio.sleep(TICK / 4)
-                if not await self._limits.unstarted(assigned):
-                    return
+        fetcher, until = self.fetcher, min(deadline, now() + _STARTING_TIME)
+        while now() < until and self._buffer.is_empty:
+            if not self._demand.records:
+                self._demand.set(len(fetcher.ledgers()))
+                self._demand.set(0)
+            await fetcher.advanced.wait(until)
+        await fetcher.advanced.until(
+            lambda: self._demand.records or not fetcher.is_asking, deadline
+        )
 
     def default_stop_timeout(self) -> float:
         """Return the time to stop in, with what handlers are allowed on top."""

@@ -32,7 +32,7 @@ class GroupLimits:
         self.is_known = False
         self.error: KafkaError | None = None
         self.allows_renewal = True
-        self.starts_at_end = False
+        self._starts_at_end = False
         self._router = router
         self._group_id = group_id
 
@@ -52,15 +52,17 @@ class GroupLimits:
         else:
             self.error = None
 
-    async def unstarted(self, keys: Set[Key]) -> Set[Key]:
-        """Return those of `keys` in which the group is known to have no position yet."""
+    async def is_yet_to_start(self, keys: Set[Key]) -> bool:
+        """Tell whether the group will start at the end of all of `keys`, having no position."""
+        if not self._starts_at_end:
+            return False
         coordinator = Coordinator(self._router, CoordinatorType.GROUP, self._group_id)
         group = DescribeShareGroupOffsetsRequestGroup(group_id=self._group_id, topics=None)
         try:
             response = await coordinator.ask(DescribeShareGroupOffsetsRequest(groups=[group]))
         except KafkaError as error:
             logger.debug("Cannot read the offsets of the group %r: %s", self._group_id, error)
-            return set()
+            return False
         found = {
             (topic.topic_id, each.partition_index)
             for answer in response.groups
@@ -68,7 +70,7 @@ class GroupLimits:
             for each in topic.partitions
             if each.start_offset < 0 and not each.error_code
         }
-        return {key for key in keys if (key.topic_id, key.partition.partition) in found}
+        return all((key.topic_id, key.partition.partition) in found for key in keys)
 
     async def _ask(self) -> None:
         node = await self._router.metadata.any_broker.choose()
@@ -84,7 +86,7 @@ class GroupLimits:
             return {each.name: each.value for result in response.results for each in result.configs}
 
         found = await describe(_GROUP, self._group_id, _LIMIT, _RENEWAL, _RESET)
-        self.starts_at_end = found.get(_RESET) == "latest"
+        self._starts_at_end = found.get(_RESET) == "latest"
         self.allows_renewal = (found.get(_RENEWAL) or "").lower() != "false"
         if (limit := found.get(_LIMIT)) is None:  # Older brokers have one limit for all groups.
             name = f"group.{_LIMIT}"

@@ -3,6 +3,7 @@ import gc
 import itertools
 import pickle
 import sys
+import types
 import weakref
 
 import pytest
@@ -114,3 +115,15 @@ def test_records_outlive_the_fetched_bytes_and_do_not_hold_them(unpack):
     assert fields_of(records[0]) == FIELDS
     del records
     assert sys.getrefcount(tenure) == references
+
+
+def test_only_a_share_groups_record_has_a_delivery_count(unpack):
+    (found,) = read(DATA, tenure=types.SimpleNamespace(delivery_count=3))
+    made = unpack.ConsumerRecord(**FIELDS, delivery_count=3)
+    assert found._with(None, None).delivery_count == made.delivery_count == 3
+    assert found == made
+    assert repr(made).endswith("delivery_count=3)")
+    assert made.__reduce__()[0].keywords == FIELDS | {"delivery_count": 3}
+    ordinary = unpack.ConsumerRecord(**FIELDS)
+    assert ordinary.delivery_count is None
+    assert ordinary.__reduce__()[0].keywords == FIELDS

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, assert_type
 from uuid import UUID
 
-from aiokafkalite import Consumer, ConsumerRecord, Producer
+from aiokafkalite import Consumer, ConsumerRecord, Producer, ShareConsumer
 from aiokafkalite.serializers import (
     Avro,
     ByTopic,
@@ -182,3 +182,18 @@ async def producers() -> None:
     await Producer(value_serializer=dump_later).send("t", Order(1), key=b"")
     await Producer(value_serializer=dump_later).send("t", b"")  # refused
     Producer(value_serializer=load)  # refused
+
+
+async def share_consumers() -> None:
+    async with ShareConsumer("t", group_id="g", value_deserializer=Json(Order)) as consumer:
+        async for record in consumer:
+            assert_type(record, ConsumerRecord[bytes, Order])
+            assert_type(record.delivery_count, int | None)
+            consumer.release(record)
+        consumer.accept(await consumer.poll())
+        consumer.reject(1)  # refused
+        await consumer.process(lambda record: assert_type(record.value, Order | None))
+        await consumer.process(print, ordering="key")  # refused
+    assert_type(ShareConsumer("t", group_id="g"), ShareConsumer[bytes, bytes])
+    assert_type(ShareConsumer(value_deserializer=Async()), ShareConsumer[bytes, Order])
+    ShareConsumer("t", group_id="g", auto_offset_reset="earliest")  # refused
