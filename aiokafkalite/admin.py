@@ -77,6 +77,7 @@ class ConfigSource(_WireEnum):
 
     UNKNOWN = 0
     TOPIC = 1
+    GROUP = 8
     BROKER = 2
     """Set at run time for this broker."""
     CLUSTER = 3
@@ -88,7 +89,7 @@ class ConfigSource(_WireEnum):
 
 @dataclass(frozen=True, slots=True)
 class ConfigEntry:
-    """One setting of a topic or broker. The `value` of a sensitive one is always None."""
+    """One setting of a topic, group or broker. The `value` of a sensitive one is always None."""
 
     name: str
     value: str | None
@@ -101,7 +102,7 @@ class ConfigEntry:
 class GroupListing:
     """A group, with `type`, `protocol_type` and `state` as in `GroupDescription`.
 
-    Types also include "share" and "streams". `state` is None before Kafka 2.6.
+    Types also include "streams". `state` is None before Kafka 2.6.
     """
 
     group_id: str
@@ -127,7 +128,7 @@ class GroupDescription:
 
     group_id: str
     type: str
-    """Either "classic", or "consumer" for KIP-848."""
+    """One of "classic", "consumer" (KIP-848) and "share"."""
     protocol_type: str
     """Such as "consumer" or "connect"; empty for a group that has only ever stored offsets."""
     state: str
@@ -140,7 +141,11 @@ class GroupDescription:
 
 @dataclass(frozen=True, slots=True)
 class PartitionLag:
-    """How far a group is behind in one partition, and the member that owns it, if any does."""
+    """How far a group is behind in one partition, and the member that owns it, if any does.
+
+    In a share group, all before `committed` is settled, `lag` leaves out what is settled after
+    it, and `member` is the first of the members that have the partition.
+    """
 
     committed: int | None
     start_offset: int

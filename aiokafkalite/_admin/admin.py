@@ -129,14 +129,16 @@ class Admin(BaseClient[ClientSettings, AdminCore]):
         topic: str | None = None,
         *,
         broker: Broker | None = None,
+        group: str | None = None,
         timeout: Timeout | None = None,
     ) -> dict[str, ConfigEntry]:
-        """Return every setting of a topic, or of the live broker with the given id, by name.
+        """Return every setting of a topic, or of the live broker or the group with this id.
 
-        `broker="default"` gives the settings that were made at run time for all brokers.
+        `broker="default"` gives the settings that were made at run time for all brokers. A group
+        has settings from Kafka 4.0 on, whether or not it exists yet.
         """
         async with self._call(timeout) as call:
-            return await configs.describe(call, arguments.resource(topic, broker))
+            return await configs.describe(call, arguments.resource(topic, broker, group))
 
     async def alter_configs(
         self,
@@ -144,6 +146,7 @@ class Admin(BaseClient[ClientSettings, AdminCore]):
         config: Mapping[str, ConfigValue] | None = None,
         *,
         broker: Broker | None = None,
+        group: str | None = None,
         timeout: Timeout | None = None,
     ) -> None:
         """Change the settings in `config`, all or none, and leave the others as they are.
@@ -151,7 +154,7 @@ class Admin(BaseClient[ClientSettings, AdminCore]):
         None removes a value, so that its default holds again. The subject is chosen as in
         `describe_configs`. No error quotes a sensitive value.
         """
-        resource, changes = arguments.resource(topic, broker), arguments.settings(config)
+        resource, changes = arguments.resource(topic, broker, group), arguments.settings(config)
         async with self._call(timeout) as call:
             if changes:
                 await configs.alter(call, resource, changes)
@@ -192,7 +195,7 @@ class Admin(BaseClient[ClientSettings, AdminCore]):
     async def describe_group(
         self, group_id: str, *, timeout: Timeout | None = None
     ) -> GroupDescription:
-        """Return the state, members and assignments of a classic or KIP-848 group.
+        """Return the state, members and assignments of a classic, KIP-848 or share group.
 
         Raises `GroupIdNotFoundError` if there is none.
         """
@@ -212,7 +215,8 @@ class Admin(BaseClient[ClientSettings, AdminCore]):
     ) -> dict[TopicPartition, OffsetAndMetadata]:
         """Return a group's committed offsets, of `partitions` or of all, in order.
 
-        A partition with no commit is left out, so a group that does not exist gives `{}`.
+        A partition with no commit is left out, so a group that does not exist gives `{}`. For
+        a share group they are its start offsets, before which every record is settled.
         """
         wanted = None if partitions is None else arguments.partitions(partitions)
         async with self._call(timeout) as call:
@@ -229,6 +233,7 @@ class Admin(BaseClient[ClientSettings, AdminCore]):
 
         Raises `NonEmptyGroupError` while it has members. A missing partition is refused before
         anything changes. Offsets are not compared with the logs: `list_offsets` gives the bounds.
+        A share group must exist already, and forgets what it has settled from these offsets on.
         """
         wanted = arguments.per_partition(offsets, offset_to_commit)
         async with self._call(timeout) as call:

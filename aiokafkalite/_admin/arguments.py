@@ -66,9 +66,13 @@ def point_in_log(at: object) -> int:
     return EARLIEST if at == "earliest" else LATEST
 
 
-def resource(topic: object, broker: object) -> Resource:
-    if (topic is None) == (broker is None):
-        raise ArgumentError("Give either a topic's name, or broker= with an id or 'default'")
+def resource(topic: object, broker: object, group: object) -> Resource:
+    if sum(each is not None for each in (topic, broker, group)) != 1:
+        raise ArgumentError(
+            "Give either a topic's name, or broker= with an id or 'default', or group= with an id"
+        )
+    if group is not None:
+        return Resource(ConfigSource.GROUP, text(group, "group"))
     if broker is None:
         return Resource(ConfigSource.TOPIC, check_topic(topic))
     if broker == "default":

@@ -1,4 +1,4 @@
-"""Reading and changing the settings of topics and brokers."""
+"""Reading and changing the settings of topics, groups and brokers."""
 
 import contextlib
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from ..admin import ConfigEntry, ConfigSource
 from ..errors import ArgumentError, KafkaError
 from .call import Call, check, only, topic_in
 
-_TOPIC, _BROKER = 2, 4
+_TOPIC, _BROKER, _GROUP = 2, 4, 32
 _SET, _DELETE = 0, 1
 
 
@@ -28,11 +28,11 @@ class Resource(NamedTuple):
 
     @property
     def type(self) -> int:
-        return _TOPIC if self.source is ConfigSource.TOPIC else _BROKER
+        return {ConfigSource.TOPIC: _TOPIC, ConfigSource.GROUP: _GROUP}.get(self.source, _BROKER)
 
     def __str__(self) -> str:
-        if self.source is ConfigSource.TOPIC:
-            return f"topic {self.name!r}"
+        if self.type != _BROKER:
+            return f"{self.source.name.lower()} {self.name!r}"
         return f"broker {self.name}" if self.name else "all brokers"
 
 
@@ -121,7 +121,7 @@ async def _may_hold_secret(
 
     Only brokers have sensitive settings. Any that this one does not vouch for counts as such.
     """
-    if resource.source is ConfigSource.TOPIC:
+    if resource.type != _BROKER:
         return False
     entries = {}
     with contextlib.suppress(KafkaError):

@@ -8,7 +8,7 @@ from .._cluster.offsets import EARLIEST, LATEST, by_topic, fetch_committed, list
 from .._codes import ErrorCode
 from .._net.pool import LOOKUPS, Node
 from .._protocol.consumer_protocol import decode_assignment
-from .._protocol.messages import consumer_group_describe, describe_groups
+from .._protocol.messages import consumer_group_describe, describe_groups, share_group_describe
 from .._protocol.messages.delete_groups import DeleteGroupsRequest
 from .._protocol.messages.list_groups import ListedGroup, ListGroupsRequest
 from .._protocol.messages.offset_commit import (
@@ -18,10 +18,11 @@ from .._protocol.messages.offset_commit import (
 )
 from .._runtime.waiting import now
 from ..admin import GroupDescription, GroupListing, GroupMember, PartitionLag
-from ..errors import BrokerError, KafkaError, ProtocolError
+from ..errors import BrokerError, GroupIdNotFoundError, KafkaError, ProtocolError
 from ..types import OffsetAndMetadata, TopicPartition
-from . import logs
+from . import logs, share_groups
 from .call import Call, check, on_each, only, topic_in
+from .share_groups import Progress
 
 logger = logging.getLogger("aiokafkalite")
 
@@ -69,10 +70,7 @@ class Group:
         self._coordinator = Coordinator(call.router, CoordinatorType.GROUP, group_id, LOOKUPS)
 
     async def describe(self) -> GroupDescription:
-        async def attempt() -> GroupDescription:
-            return await self._describe_consumer() or await self._describe_classic()
-
-        return await self._call.retry(f"describing the group {self._id!r}", attempt)
+        return await self._call.retry(f"describing the group {self._id!r}", self._describe)
 
     async def delete(self) -> None:
         call, doing = self._call, f"deleting the group {self._id!r}"
@@ -88,11 +86,11 @@ class Group:
 
         async def exists() -> bool:
             try:
-                return bool(await self._describe_consumer() or await self._describe_classic())
+                return bool(await self._describe())
             except BrokerError as error:
                 if error.retriable:
                     raise
-                return False  # The deletion decides: it also knows share and streams groups.
+                return False  # The deletion decides: it also knows streams groups.
 
         # After a lost reply, only this tells a group that we deleted from one that never was.
         existed = await call.retry(doing, exists)
@@ -101,10 +99,22 @@ class Group:
     async def offsets(
         self, partitions: Collection[TopicPartition] | None
     ) -> dict[TopicPartition, OffsetAndMetadata]:
-        found = await self._call.retry(
-            f"fetching the offsets of the group {self._id!r}",
-            lambda: fetch_committed(self._coordinator, self._id, partitions, require_stable=False),
-        )
+        async def attempt() -> dict[TopicPartition, OffsetAndMetadata]:
+            # A share group answers as a group does that has committed nothing.
+            found = await fetch_committed(
+                self._coordinator, self._id, partitions, require_stable=False
+            )
+            if found or not await share_groups.describe(self._coordinator, self._id):
+                return found
+            for tp, each in (await share_groups.progress(self._coordinator, self._id)).items():
+                if partitions is None or tp in partitions:
+                    if each.error:
+                        raise each.error
+                    if each.offset is not None:
+                        found[tp] = OffsetAndMetadata(each.offset)
+            return found
+
+        found = await self._call.retry(f"fetching the offsets of the group {self._id!r}", attempt)
         return dict(sorted(found.items()))
 
     async def alter_offsets(self, offsets: Mapping[TopicPartition, OffsetAndMetadata]) -> None:
@@ -123,6 +133,10 @@ class Group:
                 for t in response.topics
                 for p in t.partitions
             }
+            is_of_another_kind = ErrorCode.GROUP_ID_NOT_FOUND in codes.values()
+            if is_of_another_kind and await share_groups.describe(self._coordinator, self._id):
+                await share_groups.alter_offsets(self._call, self._coordinator, self._id, offsets)
+                return
             for tp in offsets:
                 self._check_commit(tp, codes.get(tp))
 
@@ -130,16 +144,17 @@ class Group:
         await self._call.retry(f"changing the offsets of the group {self._id!r}", attempt)
 
     async def lag(self) -> dict[TopicPartition, PartitionLag]:
-        members = (await self.describe()).members
-        owners = {tp: member for member in members for tp in member.assignment}
+        group = await self.describe()
+        owners = {tp: member for member in reversed(group.members) for tp in member.assignment}
         # Commits are read before the ends, so that a busy group never seems to be past them.
-        committed = {tp: each.offset for tp, each in (await self.offsets(None)).items()}
-        partitions = await self._existing(committed.keys() | owners.keys())
+        progress = await self._progress(group)
+        partitions = await self._existing(progress.keys() | owners.keys())
         starts = await self._available_offsets(partitions, EARLIEST, share=0.5)
         available = [tp for tp in partitions if isinstance(starts[tp], int)]
         ends = starts | await self._available_offsets(available, LATEST, share=0.9)
         lags = {
-            tp: _lag(committed.get(tp), starts[tp], ends[tp], owners.get(tp)) for tp in partitions
+            tp: _lag(progress.get(tp, Progress()), starts[tp], ends[tp], owners.get(tp))
+            for tp in partitions
         }
         if errors := [each.error for each in lags.values() if each.error]:
             logger.warning(
@@ -150,6 +165,14 @@ class Group:
                 errors[0],
             )
         return lags
+
+    async def _progress(self, group: GroupDescription) -> dict[TopicPartition, Progress]:
+        if group.type != "share":
+            return {tp: Progress(each.offset) for tp, each in (await self.offsets(None)).items()}
+        return await self._call.retry(
+            f"fetching the offsets of the group {self._id!r}",
+            lambda: share_groups.progress(self._coordinator, self._id),
+        )
 
     async def _available_offsets(
         self, partitions: Collection[TopicPartition], time: int, share: float
@@ -181,6 +204,23 @@ class Group:
 
         return await self._call.retry(f"looking up the topics of the group {self._id!r}", attempt)
 
+    async def _describe(self) -> GroupDescription:
+        try:
+            return await self._describe_consumer() or await self._describe_classic()
+        except GroupIdNotFoundError:
+            address = (await self._coordinator.connect()).address
+            if (group := await share_groups.describe(self._coordinator, self._id)) is None:
+                raise
+        return GroupDescription(
+            group_id=self._id,
+            type="share",
+            protocol_type="share",
+            state=group.group_state,
+            assignor=group.assignor_name or None,
+            coordinator=str(address),
+            members=_in_order(_assigned_member(member, None) for member in group.members),
+        )
+
     async def _describe_consumer(self) -> GroupDescription | None:
         """Describe a KIP-848 group, or return None if this is not one."""
         connection = await self._coordinator.connect()
@@ -198,7 +238,7 @@ class Group:
             state=group.group_state,
             assignor=group.assignor_name or None,
             coordinator=str(connection.address),
-            members=_in_order(map(_consumer_member, group.members)),
+            members=_in_order(_assigned_member(m, m.instance_id) for m in group.members),
         )
 
     async def _describe_classic(self) -> GroupDescription:
@@ -233,16 +273,22 @@ class Group:
 
 
 def _lag(
-    committed: int | None,
+    progress: Progress,
     start: int | KafkaError,
     end: int | KafkaError,
     member: GroupMember | None,
 ) -> PartitionLag:
+    committed = progress.offset
+    if progress.error:
+        return PartitionLag(committed, -1, -1, 0, member, progress.error)
     if isinstance(start, KafkaError):
         return PartitionLag(committed, -1, -1, 0, member, start)
     if isinstance(end, KafkaError):
         return PartitionLag(committed, -1, -1, 0, member, end)
-    return PartitionLag(committed, start, end, max(0, end - max(committed or 0, start)), member)
+    lag = max(0, end - max(committed or 0, start))
+    if progress.lag is not None:
+        lag = min(lag, progress.lag)  # The group's count includes records that were deleted since.
+    return PartitionLag(committed, start, end, lag, member)
 
 
 def _commit(index: int, offset: OffsetAndMetadata) -> OffsetCommitRequestPartition:
@@ -254,11 +300,13 @@ def _commit(index: int, offset: OffsetAndMetadata) -> OffsetCommitRequestPartiti
     )
 
 
-def _consumer_member(member: consumer_group_describe.Member) -> GroupMember:
+def _assigned_member(
+    member: consumer_group_describe.Member | share_group_describe.Member, instance_id: str | None
+) -> GroupMember:
     topics = member.assignment.topic_partitions
     owned = sorted(TopicPartition(t.topic_name, index) for t in topics for index in t.partitions)
     host = _host(member.client_host)
-    return GroupMember(member.member_id, member.instance_id, member.client_id, host, tuple(owned))
+    return GroupMember(member.member_id, instance_id, member.client_id, host, tuple(owned))
 
 
 def _classic_member(member: describe_groups.DescribedGroupMember, protocol: str) -> GroupMember:

@@ -4,15 +4,12 @@ import asyncio
 import contextlib
 from dataclasses import dataclass
 
-from aiokafkalite import Client, ShareConsumer
-from aiokafkalite._protocol.messages import describe_configs, incremental_alter_configs
+from aiokafkalite import Admin, ShareConsumer
 from tests.consumer.helpers import QUICK, soon, write
 from tests.support.real import unique_name
-from tests.support.waiting import eventually
 
 SHORT_LOCK = {"share.record.lock.duration.ms": 1000}
 _SETTINGS = {name: value for name, value in QUICK.items() if name != "auto_offset_reset"}
-_GROUP = 32
 
 
 @dataclass
@@ -55,25 +52,8 @@ async def make_queue(kafka, values=0, config=None, partitions=1):
 
 
 async def configure(kafka, group, config):
-    config = {name: str(value) for name, value in config.items()}
-    alter, describe = incremental_alter_configs, describe_configs
-    changes = [alter.AlterableConfig(name=name, value=value) for name, value in config.items()]
-    place = {"resource_type": _GROUP, "resource_name": group}
-    resources = [alter.AlterConfigsResource(**place, configs=changes)]
-    question = describe.DescribeConfigsRequest(
-        resources=[describe.DescribeConfigsResource(**place, configuration_keys=list(config))]
-    )
-    async with Client(bootstrap_servers=kafka.bootstrap_servers) as client:
-        router = client._lifecycle.running().router
-        answer = await router.ask_any(alter.IncrementalAlterConfigsRequest(resources=resources))
-        assert not answer.responses[0].error_code, answer
-        for node in router.metadata.snapshot.brokers.values():
-
-            async def has_heard(node=node):
-                found = (await router.ask(node, question)).results[0].configs
-                return {each.name: each.value for each in found} == config
-
-            await eventually(has_heard)
+    async with Admin(bootstrap_servers=kafka.bootstrap_servers) as admin:
+        await admin.alter_configs(group=group, config=config)
 
 
 @contextlib.asynccontextmanager
