@@ -16,7 +16,10 @@ IN_CI = bool(os.environ.get("CI"))
 os.environ["PIP_COMPILE"] = "0"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
-REQUIRE_COMPILED = "import aiokafkalite; assert aiokafkalite.compiled, 'the loops did not compile'"
+REQUIRE_COMPILED = (
+    "from aiokafkalite._records.arrow.loops import is_compiled; "
+    "assert is_compiled, 'the loops did not compile'"
+)
 # Most tests wait for a broker, so there are more workers than a small machine has cores.
 IN_PARALLEL = ["--numprocesses=4", "--dist=loadgroup", "--no-loadscope-reorder"]
 VARIANTS = {

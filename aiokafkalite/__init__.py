@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ._consumer.group.listener import RebalanceListener as RebalanceListener
     from ._producer.buffer.delivery import Delivery as Delivery
     from ._producer.producer import Producer as Producer
+    from ._records.arrow.batch import ArrowBatch as ArrowBatch
     from ._records.loops import compiled as compiled
     from ._records.public import ConsumerRecord as ConsumerRecord
     from ._share.consumer import ShareConsumer as ShareConsumer
@@ -37,6 +38,7 @@ from ._version import __version__ as __version__
 # nothing for the plugin.
 _HOMES = {
     "Admin": "._admin.admin",
+    "ArrowBatch": "._records.arrow.batch",
     "Client": "._client",
     "Consumer": "._consumer.consumer",
     "CommitHandle": "._consumer.commit.handle",

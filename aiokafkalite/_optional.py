@@ -5,6 +5,7 @@ from typing import Any
 
 EXTRAS = {
     "aiohttp": "aiohttp>=3.10",
+    "arrow": "nanoarrow>=0.9",
     "avro": "fastavro>=1.12",
     "fastapi": "fastapi>=0.115",
     "opentelemetry": "opentelemetry-api>=1.30",
@@ -31,6 +32,7 @@ def _show_to_freezers() -> None:
     """Never called. PyInstaller and its like bundle what they find in import statements."""
     import fastavro
     import httpx
+    import nanoarrow
     from google.protobuf import (
         any_pb2,
         api_pb2,

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from .._arguments import check_topic
 from .._arguments import one_partition as one_partition
 from .._arguments import whole_number as whole_number
+from .._records.arrow.batch import ArrowBatch
 from .._records.public import ConsumerRecord
 from ..errors import ArgumentError, ArgumentTypeError
 from ..types import OffsetAndMetadata, TopicPartition
@@ -17,6 +18,7 @@ ToCommit: TypeAlias = (
     Mapping[TopicPartition, int | OffsetAndMetadata]
     | ConsumerRecord[Any, Any]
     | Iterable[ConsumerRecord[Any, Any]]
+    | ArrowBatch
     | None
 )
 

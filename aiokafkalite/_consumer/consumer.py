@@ -11,6 +11,7 @@ from .._arguments import seconds
 from .._client import BaseClient, Client
 from .._cluster.routing import Router
 from .._config.consumer import ConsumerSettings, reconcile
+from .._records.arrow.batch import ArrowBatch
 from .._records.loops import handover
 from .._records.public import ConsumerRecord
 from .._runtime.lifecycle import STOP_TIMEOUT, State
@@ -47,6 +48,9 @@ if TYPE_CHECKING:
 else:
     K = TypeVar("K")
     V = TypeVar("V")
+
+_ARROW_ROWS = 16_384
+"""Enough to make the cost of a batch small beside that of its rows."""
 
 
 class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
@@ -107,6 +111,7 @@ class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
         super().__init__(client, settings)
         reconcile(self._settings, settings)
         self._deserializers = Deserializers(key_deserializer, value_deserializer, self._settings)
+        self._arrow_rows = None if "max_poll_records" in settings else _ARROW_ROWS
         # The application may choose partitions and positions before it starts the consumer.
         self._assignment = Assignment()
         self._subscription = Subscription(self._assignment)
@@ -135,6 +140,18 @@ class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
         """
         core = self._lifecycle.running()
         return await core.read(Mode.BATCH, self._limit(max_records), now() + seconds(timeout))
+
+    async def poll_arrow(
+        self, timeout: Timeout = 1.0, max_records: int | None = None
+    ) -> ArrowBatch:
+        """Do as `poll` does, but return the records as Arrow columns, with no object for each.
+
+        Keys and values are raw bytes or null, whatever the deserializers. `max_records` defaults
+        to `max_poll_records` if that was set, and otherwise to 16,384.
+        """
+        core = self._lifecycle.running()
+        limit = self._limit(self._arrow_rows if max_records is None else max_records)
+        return await core.read_columns(limit, now() + seconds(timeout))
 
     async def getone(self, *partitions: TopicPartition) -> ConsumerRecord[K, V]:
         """Wait for the next record, from `partitions` if any are given.

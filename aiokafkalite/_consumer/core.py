@@ -3,12 +3,15 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Collection
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from .._client import ClientCore
 from .._cluster.coordinator import Coordinator, CoordinatorType
 from .._cluster.routing import Router
 from .._config.consumer import ConsumerSettings
 from .._records import checksum
+from .._records.arrow.batch import ArrowBatch
 from .._runtime.hooks import close_hooks, configure_hooks
 from .._runtime.lifecycle import STOP_TIMEOUT, Core, Lifecycle, State
 from .._runtime.waiting import NEVER, now
@@ -31,6 +34,9 @@ from .state.metadata import ConsumerMetadata
 from .state.partition import Record
 from .state.poll_state import Handlers, PollState
 from .state.subscription import Subscription
+
+if TYPE_CHECKING:
+    from .read.columns import ColumnSink
 
 _LONGEST_DRAIN = 1e9
 """Stands in for an infinite `drain_timeout`, since a request to stop needs a deadline."""
@@ -122,6 +128,25 @@ class ConsumerCore(ClientCore):
         if not records:
             self._lifecycle.raise_failure()
         return records
+
+    async def read_columns(self, limit: int, deadline: float) -> ArrowBatch:
+        sink = self._column_sink
+        self._subscription.check_has_source()
+        self.drop_retry_topics()
+        self.poll_state.claim()
+        try:
+            await self.reader.read(Mode.BATCH, limit, deadline, sink=sink)
+        finally:
+            self.poll_state.release()
+        if not sink:
+            self._lifecycle.raise_failure()
+        return sink.finish()
+
+    @cached_property
+    def _column_sink(self) -> "ColumnSink":
+        from .read.columns import ColumnSink  # Few programs need Arrow.
+
+        return ColumnSink(self._assignment)
 
     async def next_record(
         self, bound: Bound | None = None, is_done: Callable[[], bool] | None = None

@@ -7,7 +7,7 @@ through `RecordAppender.send`, which owns every error message and every wait.
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._arguments import check_topic
 from .._config.producer import ProducerSettings
@@ -30,6 +30,9 @@ from .buffer.delivery import Callback, Delivery
 from .buffer.metadata import ProducerMetadata
 from .hooks import NO_HOOKS, Hooks, choose_partition
 from .transactions.manager import TransactionManager
+
+if TYPE_CHECKING:
+    from .columns import TableAppender
 
 
 class RecordAppender:
@@ -180,6 +183,13 @@ class RecordAppender:
             error.add_note(f"send_many had queued {len(deliveries)} of {len(raw_values)} records")
             raise
         return deliveries
+
+    def for_table(self, hooks: Hooks, topic: str, table: object) -> "TableAppender":
+        from .columns import GeneralPath, TableAppender  # Few programs need Arrow.
+
+        path = GeneralPath(self._check_may_send, self._checked_size, partial(self.send, NO_HOOKS))
+        parts = self._topics, self._accumulator, self._transactions
+        return TableAppender(path, *parts, hooks.partitioner, topic, table)
 
     def _in_transaction(self, append: Callable[..., Any]) -> Callable[..., Any]:
         if (transactions := self._transactions) is None:

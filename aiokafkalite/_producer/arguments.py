@@ -2,10 +2,11 @@
 
 import operator
 from collections.abc import Iterable, Mapping
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, Protocol, SupportsIndex, TypeAlias
 
 from .._arguments import offset_to_commit, one_partition
 from .._records.arguments import records_to_commit
+from .._records.arrow.batch import ArrowBatch
 from .._records.public import ConsumerRecord
 from .._serialization import Headers
 from ..errors import ArgumentError, ArgumentTypeError, InvalidPartitionError
@@ -15,8 +16,19 @@ Data: TypeAlias = bytes | bytearray | memoryview | str
 HeadersLike: TypeAlias = Mapping[str, Data | None] | Iterable[tuple[str, Data | None]]
 ToCommit: TypeAlias = (
     "Mapping[TopicPartition, int | OffsetAndMetadata]"
-    " | ConsumerRecord[Any, Any] | Iterable[ConsumerRecord[Any, Any]]"
+    " | ConsumerRecord[Any, Any] | Iterable[ConsumerRecord[Any, Any]] | ArrowBatch"
 )
+
+
+class _ArrowArray(Protocol):
+    def __arrow_c_array__(self) -> object: ...
+
+
+class _ArrowStream(Protocol):
+    def __arrow_c_stream__(self) -> object: ...
+
+
+ArrowTable: TypeAlias = _ArrowArray | _ArrowStream
 
 
 def plain_bytes(item: Any, what: str, advice: str = "") -> bytes | None:

@@ -13,7 +13,7 @@ from ..metrics import ProducerMetrics
 from ..serializers import Raw
 from ..serializers._interface import AnySerializer
 from ..types import GroupMetadata, RecordMetadata, Timeout
-from .arguments import Data, HeadersLike, ToCommit
+from .arguments import ArrowTable, Data, HeadersLike, ToCommit
 from .buffer.accumulator import Totals
 from .buffer.delivery import Callback, Delivery
 from .buffer.failures import UnseenFailures
@@ -122,6 +122,17 @@ class Producer(BaseClient[ProducerSettings, ProducerCore], Generic[K, V]):
         return await self._core().appender.send_many(
             self._hooks, topic, values, keys, headers, timestamps_ms, partition
         )
+
+    async def send_arrow(self, topic: str, table: ArrowTable) -> Sequence[Delivery]:
+        """Queue a record for each row of an Arrow table, batch or stream; return their deliveries.
+
+        It needs a `value` column, and may have `key`, `partition`, `timestamp` and `headers`. Keys
+        and values are sent as they are, past the serializers.
+
+        A table is checked whole before any row is queued, and a stream `buffer_memory` ahead. If
+        the call then fails or is cancelled, the rows before that point are still sent.
+        """
+        return await self._core().appender.for_table(self._hooks, topic, table).send()
 
     async def flush(self) -> None:
         """Send all that is queued now, and wait until it is settled and its callbacks have run.

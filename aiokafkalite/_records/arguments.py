@@ -1,14 +1,18 @@
 """The check of records that are given in place of offsets to commit."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from ..errors import ArgumentTypeError
+from .arrow.batch import ArrowBatch
 from .public import ConsumerRecord
 
 
 def records_to_commit(offsets: object) -> Iterator[ConsumerRecord[Any, Any]]:
-    """Accept one record, or a collection of them."""
+    """Accept one record, a collection of them, or an Arrow batch."""
+    if isinstance(offsets, ArrowBatch):
+        yield from cast("Iterable[ConsumerRecord[Any, Any]]", offsets._last_rows)
+        return
     for record in offsets if isinstance(offsets, Iterable) else [offsets]:
         if not isinstance(record, ConsumerRecord):
             raise ArgumentTypeError(

@@ -71,6 +71,9 @@ class Batch(Protocol):
     def is_abort_marker(self, payload: Buffer) -> bool:
         """Tell whether this is a control batch that ends a transaction by aborting it."""
 
+    def layout(self, payload: Buffer) -> tuple[Buffer, int, int, int, int, bool]:
+        """Return the first six arguments of a `ColumnReader`, which reads what `reader` does."""
+
     def reader(
         self, payload: Buffer, topic: str, partition: int, tenure: object, from_offset: int
     ) -> unpack.RecordReader:
@@ -181,6 +184,11 @@ class RecordBatch:
         if version < 0:
             raise CorruptRecordError(f"the control record has an impossible version, {version}")
         return bool(marker_type == _ABORT)
+
+    def layout(self, payload: Buffer) -> tuple[Buffer, int, int, int, int, bool]:
+        has_own_time = not self._attributes & LOG_APPEND_TIME_FLAG
+        timestamp = self._base_timestamp if has_own_time else self._max_timestamp
+        return payload, self._count, self.base_offset, self.last_offset, timestamp, has_own_time
 
     def reader(
         self, payload: Buffer, topic: str, partition: int, tenure: object, from_offset: int

@@ -76,17 +76,23 @@ class LegacyMessage:
     def is_abort_marker(self, payload: Buffer) -> bool:
         return False
 
+    def layout(self, payload: Buffer) -> tuple[Buffer, int, int, int, int, bool]:
+        first_offset, count = _SUMMARY.unpack_from(payload)
+        has_own_time = self._timestamp_type is not TimestampType.LOG_APPEND_TIME
+        timestamp = 0 if has_own_time else _INT64.unpack_from(self._data, _HEADER.size)[0]
+        records = memoryview(payload)[_SUMMARY.size :]
+        return records, count, first_offset, self.last_offset, timestamp, has_own_time
+
     def reader(
         self, payload: Buffer, topic: str, partition: int, tenure: object, from_offset: int
     ) -> unpack.RecordReader:
-        first_offset, count = _SUMMARY.unpack_from(payload)
-        log_append_time = self._timestamp_type is TimestampType.LOG_APPEND_TIME
+        records, count, first_offset, _, timestamp, _ = self.layout(payload)
         return unpack.RecordReader(
-            memoryview(payload)[_SUMMARY.size :],
+            records,
             count,
             first_offset,
             self.last_offset,
-            _INT64.unpack_from(self._data, _HEADER.size)[0] if log_append_time else 0,
+            timestamp,
             self._timestamp_type,
             None,
             topic,

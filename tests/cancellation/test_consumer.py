@@ -1,7 +1,9 @@
 import asyncio
 import contextlib
 from functools import partial
+from types import SimpleNamespace
 
+import pyarrow
 import pytest
 
 from aiokafkalite import TopicPartition
@@ -41,6 +43,12 @@ async def by_poll(consumer, seen):
         seen += await consumer.poll(30, 2)
 
 
+async def by_poll_arrow(consumer, seen):
+    while len(seen) < COUNT:
+        rows = pyarrow.record_batch(await consumer.poll_arrow(30, 2))
+        seen += [SimpleNamespace(offset=offset) for offset in rows["offset"].to_pylist()]
+
+
 async def by_getmany(consumer, seen):
     while len(seen) < COUNT:
         for records in (await consumer.getmany(timeout_ms=30_000, max_records=2)).values():
@@ -62,9 +70,12 @@ async def until_end(consumer, seen):
         seen.append(record)
 
 
+@covers("Consumer.poll_arrow")
 @covers(*(f"Consumer.{name}" for name in ("poll", "getmany", "getone", "__anext__", "until_end")))
 @pytest.mark.parametrize("deserializer", [None, slowly], ids=["raw", "async"])
-@pytest.mark.parametrize("read", [by_poll, by_getmany, by_getone, by_iteration, until_end])
+@pytest.mark.parametrize(
+    "read", [by_poll, by_poll_arrow, by_getmany, by_getone, by_iteration, until_end]
+)
 async def test_a_cancelled_read_consumes_nothing(broker, place, read, deserializer):
     async with assigned(broker, place, value_deserializer=deserializer) as consumer:
         for cut in sweep():

@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 from functools import partial
 
+import pyarrow
 import pytest
 
 from aiokafkalite import Admin, GroupMetadata, Producer, TopicPartition
@@ -66,6 +67,23 @@ async def test_a_cancelled_call_sends_a_prefix_of_its_records_once(broker, metho
     for cut, given in rounds:
         end = log.index(b"end")
         written, log = log[: end - 3], log[end + 1 :]
+        assert written == (given[: len(written)] if cut.was_cancelled else given), cut
+    assert log == []
+
+
+@covers("Producer.send_arrow")
+async def test_a_cancelled_table_sends_a_prefix_of_its_rows_once(broker):
+    topic, rounds = await broker.create_topic(), []
+    for cut in sweep():
+        given = [label(cut, number).ljust(SIZE // 2) for number in range(7)]
+        async with producer_for(broker, linger_ms=0, **TIGHT) as producer:
+            await cut(partial(producer.send_arrow, topic, pyarrow.table({"value": given})))
+            await producer.send(topic, b"end")
+        rounds.append((cut, [each.strip() for each in given]))
+    log = await log_of(broker, topic)
+    for cut, given in rounds:
+        end = log.index(b"end")
+        written, log = log[:end], log[end + 1 :]
         assert written == (given[: len(written)] if cut.was_cancelled else given), cut
     assert log == []
 

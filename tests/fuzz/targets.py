@@ -24,6 +24,7 @@ from aiokafkalite.errors import (
     ProtocolError,
     RecordTooLargeError,
 )
+from tests.fuzz import columns
 from tests.protocol.samples import BODIES, filled
 from tests.records.test_unpack_twins import random_records
 from tests.support import batches
@@ -240,4 +241,6 @@ TARGETS = {
     "sasl": Target(sasl_messages, sasl_seeds),
     "fetched": Target(fetched, fetched_seeds),
     "packed": Target(packed, packed_seeds),
+    "to_columns": Target(columns.filled, fetched_seeds),
+    "from_columns": Target(columns.foreign, columns.foreign_seeds),
 }

@@ -10,8 +10,10 @@ def main():
     name, corpus, *options = sys.argv[1:]
     with atheris.instrument_imports(include=["aiokafkalite"]):
         from aiokafkalite._records import loops
+        from aiokafkalite._records.arrow import loops as arrow_loops
         from tests.fuzz.targets import TARGETS
     assert loops.compiled, "the loops did not compile"
+    assert arrow_loops.is_compiled, "the loops over columns did not compile"
     assert Path(loops.unpack.__file__).is_relative_to(Path.cwd()), "these are not the checked loops"
 
     target = TARGETS[name]

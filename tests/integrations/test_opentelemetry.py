@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import httpx
+import pyarrow
 import pytest
 from fastapi import FastAPI
 from opentelemetry import baggage, context
@@ -264,3 +265,27 @@ def test_a_missing_library_names_its_extra(extra):
     program = f"import sys; sys.modules[{extra!r}] = None; import aiokafkalite.integrations.{extra}"
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert install_advice(extra) in result.stderr
+
+
+async def test_a_table_has_one_span_that_its_rows_carry_to_poll_arrow(broker, telemetry):
+    topic, stale = await broker.create_topic(2), [("traceparent", b"stale"), ("kept", b"1")]
+    headers = pyarrow.array([stale, None] * 100, pyarrow.map_(pyarrow.string(), pyarrow.binary()))
+    table = pyarrow.table({"value": ["v"] * 200, "partition": [0, 1] * 100, "headers": headers})
+    async with telemetry.producer() as producer:
+        await producer.send_arrow(topic, table)
+        with pytest.raises(ArgumentTypeError):
+            await producer.send_arrow("other", [])
+    (sent,) = telemetry.spans(f"send {topic}")
+    assert sent.attributes["messaging.batch.message_count"] == 200
+    assert telemetry.total("messaging.client.sent.messages") == 200
+    assert telemetry.spans("send other")[0].status.status_code is StatusCode.ERROR
+    rows = []
+    async with telemetry.consumer(topic) as consumer, asyncio.timeout(30):
+        while len(rows) < 200:
+            rows += pyarrow.record_batch(await consumer.poll_arrow(30))["headers"].to_pylist()
+    names = {tuple(header["key"] for header in row) for row in rows}
+    assert names == {("kept", "traceparent"), ("traceparent",)}
+    polls = telemetry.spans(f"poll {topic}")
+    assert sum(span.attributes["messaging.batch.message_count"] for span in polls) == 200
+    assert {link.context.span_id for span in polls for link in span.links} == {sent.context.span_id}
+    assert telemetry.total("messaging.client.consumed.messages") == 200

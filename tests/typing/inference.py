@@ -1,12 +1,12 @@
 """What type checkers must infer. It is checked, never run; they must refuse the marked lines."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, assert_type
 from uuid import UUID
 
-from aiokafkalite import Consumer, ConsumerRecord, Producer, ShareConsumer
+from aiokafkalite import ArrowBatch, Consumer, ConsumerRecord, Delivery, Producer, ShareConsumer
 from aiokafkalite.serializers import (
     Avro,
     ByTopic,
@@ -160,6 +160,16 @@ async def handlers() -> None:
     await consumer.process(store)  # refused
     await consumer.process(bill, executor=16)  # refused
     await Consumer("t").process_batches(store)  # refused
+
+
+async def arrow() -> None:
+    consumer, producer = Consumer(value_deserializer=Json(Order)), Producer(key_serializer=String())
+    batch = await consumer.poll_arrow(1.0, max_records=None)
+    assert_type(batch, ArrowBatch)
+    assert_type(await producer.send_arrow("t", batch), Sequence[Delivery])
+    await consumer.commit(batch)
+    await producer.send_offsets_to_transaction(batch, consumer.group_metadata())
+    await producer.send_arrow("t", [b"value"])  # refused
 
 
 async def producers() -> None:

@@ -7,9 +7,9 @@ so a read that is cancelled has consumed nothing.
 import asyncio
 import math
 from bisect import bisect_left
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sized
 from enum import Enum, auto
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from ..._clock import monotonic
 from ..._config.consumer import ConsumerSettings
@@ -20,6 +20,9 @@ from ..state.partition import PartitionState, Record, place_of
 from ..state.poll_state import PollState
 from .cursor import SLICE, SLICE_BYTES, Cursor, Unpacking, offset_of
 from .deserializers import Deserializers
+
+if TYPE_CHECKING:
+    from .columns import ColumnSink
 
 _TIME_SLICE = 0.002
 _COUNT_SLICE = 10_000
@@ -91,16 +94,19 @@ class Reader:
         is_done: Callable[[], bool] | None = None,
         room: Room | None = None,
         gate: Gate | None = None,
+        sink: "ColumnSink | None" = None,
     ) -> list[Record]:
         """Return up to `limit` records; none at the deadline, once closed, or if `is_done()`.
 
-        They pass `room`, by default the budget, by about one record at most.
+        They pass `room`, by default the budget, by about one record at most. Given a `sink`, they
+        go there as rows instead.
         """
         assignment = self._assignment
         assignment.finish_held()
         assignment.set_bound(bound)
         self._gate = gate
         records: list[Record] = []
+        found: Sized = records if sink is None else sink
         has_yielded = False
         self._poll_state.enter()
         try:
@@ -113,8 +119,11 @@ class Reader:
                         break
                 has_more = False
                 if not self._poll_state.is_barred and not self._must_wait():
-                    has_more = self._collect(records, mode, limit, room)
-                if records or (is_done is not None and is_done()):
+                    if sink is None:
+                        has_more = self._collect(records, mode, limit, room)
+                    else:
+                        has_more = self._collect_rows(sink, limit)
+                if found or (is_done is not None and is_done()):
                     break
                 if has_yielded and now() >= deadline:
                     break
@@ -127,7 +136,7 @@ class Reader:
             self.errors += 1
             raise
         finally:
-            self._poll_state.leave(with_records=bool(records) and mode is not Mode.RAW)
+            self._poll_state.leave(with_records=bool(found) and mode is not Mode.RAW)
         return records
 
     def _begin_slice(self) -> None:
@@ -166,11 +175,36 @@ class Reader:
                 return True
         return False
 
-    def _next_cursor(self, mode: Mode) -> Cursor | None:
+    def _collect_rows(self, sink: "ColumnSink", limit: int) -> bool:
+        """Do as `_collect` does, into columns."""
+        self._assignment.raise_error()
+        size = 0
+        while (rows := len(sink)) < limit and size < self._budget:
+            if (cursor := self._next_cursor(Mode.RAW, sink.cursor_type)) is None:
+                break
+            fitting = math.ceil((self._budget - size) / cursor.record_size)
+            try:
+                added = sink.take_from(cursor, min(limit - rows, fitting))
+                if cursor.is_exhausted and self._leave(cursor.state, sink):
+                    break
+            except Exception as error:
+                if not sink:
+                    self._cursor = None
+                    raise
+                cursor.defer(error)
+                break
+            size += added * cursor.record_size
+            if cursor.is_busy:
+                break
+            if monotonic() >= self._yield_at + (_LONGEST_READ if sink else 0):
+                return True
+        return False
+
+    def _next_cursor(self, mode: Mode, kind: type[Cursor] = Cursor) -> Cursor | None:
         cursor, is_wanted = self._cursor, self._assignment.is_wanted
         deserializers = None if mode is Mode.RAW else self._deserializers
         if (
-            cursor
+            type(cursor) is kind
             and cursor.is_current
             and cursor.deserializers is deserializers
             and is_wanted(cursor.state)
@@ -179,10 +213,10 @@ class Reader:
         state = self._assignment.next_buffered()
         if state is None:
             return None
-        self._cursor = Cursor(state, self._unpacking, deserializers)
+        self._cursor = kind(state, self._unpacking, deserializers)
         return self._cursor
 
-    def _leave(self, state: PartitionState, records: list[Record]) -> bool:
+    def _leave(self, state: PartitionState, records: Sized) -> bool:
         """Go on to the next partition. Return True if its error has to wait."""
         self._cursor = None
         buffer = state.buffer

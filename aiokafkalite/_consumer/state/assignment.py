@@ -201,6 +201,12 @@ class Assignment:
         self._count(state.partition, len(records))
         state.advance(records[-1].offset + 1, records[-1].leader_epoch)
 
+    def hand_over_rows(
+        self, state: PartitionState, count: int, last_offset: int, epoch: int | None
+    ) -> None:
+        self._count(state.partition, count)
+        state.advance(last_offset + 1, epoch)
+
     def begin_run(self, state: PartitionState, records: list[Record], ends_at: float) -> Record:
         """Hand over the first of `records`, and leave the others in `run` for `async for`."""
         self._count(state.partition, len(records))

@@ -198,6 +198,12 @@ cdef class BatchBuffer:
         self.size = _HEADER_SIZE
         self.callbacks = []
 
+    def note_appended(self, Py_ssize_t size, Py_ssize_t count, base_timestamp, max_timestamp):
+        if not self.size <= size <= len(self.data):
+            raise ValueError("the records do not lie in the batch")
+        self.size, self.count = size, count
+        self.base_timestamp, self.max_timestamp = base_timestamp, max_timestamp
+
     def grow(self, Py_ssize_t capacity):
         # The new room is not cleared: only data[:size] ever leaves the buffer.
         if capacity > len(self.data):
@@ -208,6 +214,9 @@ cdef class Handle:
     cdef readonly object _batch
     cdef readonly Py_ssize_t _index
     cdef readonly int64_t _timestamp
+
+    def _point_to(self, batch, index, timestamp):
+        self._batch, self._index, self._timestamp = batch, index, timestamp
 
 
 cdef class Route:

@@ -103,6 +103,11 @@ class BatchBuffer:
         self.max_timestamp = 0
         self.callbacks: list[Any] = []  # Handle, callback, handle, callback ...
 
+    def note_appended(self, size: int, count: int, base_timestamp: int, max_timestamp: int) -> None:
+        """Take in the totals after another loop has written records into `data`."""
+        self.size, self.count = size, count
+        self.base_timestamp, self.max_timestamp = base_timestamp, max_timestamp
+
     def grow(self, capacity: int) -> None:
         """Enlarge `data` to `capacity` bytes."""
         if capacity > len(self.data):
@@ -117,6 +122,9 @@ class Handle:
     _batch: Any
     _index: int
     _timestamp: int
+
+    def _point_to(self, batch: Any, index: int, timestamp: int) -> None:
+        self._batch, self._index, self._timestamp = batch, index, timestamp
 
 
 class Route:

@@ -11,6 +11,7 @@ from ..._clock import monotonic
 from ..._consumer.arguments import ToCommit
 from ..._consumer.consumer import Consumer, K, V
 from ..._consumer.process.calls import Attempt
+from ..._records.arrow.batch import ArrowBatch
 from ..._records.public import ConsumerRecord
 from ...types import Timeout
 from ._meters import CONSUMER_FIGURES, Figure
@@ -63,6 +64,16 @@ class TracedConsumer(Consumer[K, V]):
         if records:
             begin_batch(self._telemetry, "poll", records, monotonic() - began_at).end()
         return records
+
+    async def poll_arrow(
+        self, timeout: Timeout = 1.0, max_records: int | None = None
+    ) -> ArrowBatch:
+        """Do as `Consumer.poll_arrow` does. If records come, a span links to their traces."""
+        began_at = monotonic()
+        batch = await super().poll_arrow(timeout, max_records)
+        if batch:
+            begin_batch(self._telemetry, "poll", batch, monotonic() - began_at).end()
+        return batch
 
     async def commit_sync(self, offsets: ToCommit = None, timeout: Timeout | None = None) -> None:
         """Do as `Consumer.commit_sync` does, in a span."""

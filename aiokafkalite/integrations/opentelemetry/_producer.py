@@ -9,7 +9,7 @@ from opentelemetry import context, propagate, trace
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.propagators.textmap import TextMapPropagator
 
-from ..._producer.arguments import HeadersLike, plain_headers
+from ..._producer.arguments import ArrowTable, HeadersLike, plain_headers
 from ..._producer.buffer.delivery import Callback, Delivery
 from ..._producer.producer import K, Producer, V
 from ...errors import DeliveryError
@@ -123,6 +123,29 @@ class TracedProducer(Producer[K, V]):
             operation.end()
         for delivery in deliveries:
             delivery._watch(count)
+        return deliveries
+
+    async def send_arrow(self, topic: str, table: ArrowTable) -> Sequence[Delivery]:
+        """Do as `Producer.send_arrow` does, in one span that all the records carry."""
+        operation = self._telemetry.begin("send", str(topic), {})
+        with operation.current(ends=False):
+            added = [(name.encode(), text or b"") for name, text in _stamped(None)]
+            stale = propagate.get_global_textmap().fields if added else ()
+            appender = self._core().appender.for_table(self._hooks, topic, table)
+            deliveries = await appender.send([name.encode() for name in stale], added)
+        operation.span.set_attribute("messaging.batch.message_count", len(deliveries))
+        left, error = len(deliveries), None
+
+        def count(place: TopicPartition, cause: BaseException | None, records: int) -> None:
+            nonlocal left, error
+            left, error = left - records, error if cause is None else cause
+            self._counts[place if cause is None else (*place, type(cause).__name__)] += records
+            if not left:
+                operation.end(error)
+
+        if not deliveries:
+            operation.end()
+        deliveries._watch(count)
         return deliveries
 
     async def _send_serialized(self, topic: str, *record: Any) -> None:
