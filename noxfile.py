@@ -134,4 +134,5 @@ def scale(session):
 def bench(session):
     """Compare with confluent-kafka and aiokafka on real Kafka; see `nox -s bench -- --help`."""
     install_project(session)
+    install_groups(session, "bench")
     session.run("python", "-m", "benchmarks", *session.posargs)

@@ -32,7 +32,7 @@ def _show_to_freezers() -> None:
     """Never called. PyInstaller and its like bundle what they find in import statements."""
     import fastavro
     import httpx
-    import nanoarrow
+    import nanoarrow  # type: ignore[import-untyped]
     from google.protobuf import (
         any_pb2,
         api_pb2,

@@ -11,7 +11,9 @@ OURS = "aiokafkalite"
 PYTHON_CLIENTS = (OURS, "confluent-kafka", "aiokafka")
 JAVA = "Java"
 FLOOR = "floor"
-CLIENTS = (*PYTHON_CLIENTS, JAVA, FLOOR)
+KAFKARROW = "kafkarrow"
+WITH_JAVA = (*PYTHON_CLIENTS, JAVA, FLOOR)
+CLIENTS = (*WITH_JAVA, KAFKARROW)
 WITH_FLOOR = (*PYTHON_CLIENTS, FLOOR)
 WITH_CONFLUENT = (OURS, "confluent-kafka")
 
@@ -74,9 +76,15 @@ PEERS = {
     "iterate-avro": _TYPED.but(
         title="Read that with `async for`", action="iterate_typed", typed="avro", count=50_000
     ),
-    "produce": Workload("Produce 100 B", "produce", 1_000_000, clients=CLIENTS),
-    "poll": Workload("`poll` 100 B", "poll", 3_000_000, clients=CLIENTS),
+    "produce": Workload("Produce 100 B", "produce", 1_000_000, clients=WITH_JAVA),
+    "poll": Workload("`poll` 100 B", "poll", 3_000_000, clients=WITH_JAVA),
     "iterate": Workload("`async for` 100 B", "iterate", 1_000_000),
+    "produce-arrow": Workload(
+        "`send_arrow` 100 B", "produce_arrow", 1_000_000, clients=WITH_CONFLUENT
+    ),
+    "poll-arrow": Workload(
+        "`poll_arrow` 100 B", "poll_arrow", 1_000_000, clients=(*WITH_CONFLUENT, KAFKARROW)
+    ),
     "produce-10k": Workload("Produce 10 KB", "produce", 50_000, size=10_000, clients=WITH_FLOOR),
     "poll-10k": Workload("`poll` 10 KB", "poll", 50_000, size=10_000, clients=WITH_FLOOR),
     "produce-zstd": Workload("Produce 100 B of text, zstd", "produce", 1_000_000, codec="zstd"),

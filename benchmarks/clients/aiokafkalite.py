@@ -61,6 +61,21 @@ async def produce(job, meter):
         meter.stop()
 
 
+async def produce_arrow(job, meter):
+    """The table is made before the clock starts, as the other clients' keys and values are."""
+    import pyarrow
+
+    keys, values = zip(*workloads.records(job.workload), strict=True)
+    table = pyarrow.table({"key": keys, "value": values})
+    del keys, values
+    async with _producer(job) as producer:
+        await (await producer.send_arrow(job.topic, pyarrow.table({"value": [b"warm"]})))[0]
+        meter.start()
+        await producer.send_arrow(job.topic, table)
+        await producer.flush()
+        meter.stop()
+
+
 async def produce_typed(job, meter, kind=Producer):
     topic, records, headers = job.topic, workloads.records(job.workload), workloads.HEADERS
     async with _producer(job, kind) as producer:
@@ -166,6 +181,20 @@ async def poll(job, meter):
             else:
                 for record in records:
                     size += len(record.value)
+        meter.stop_reading(count, size)
+
+
+async def poll_arrow(job, meter):
+    import nanoarrow  # noqa: F401 (the first call would import it on the clock)
+    import pyarrow.compute
+
+    count = size = 0
+    async with _consumer(job) as consumer:
+        await _begin(consumer, job, meter)
+        while count < job.workload.count:
+            if batch := pyarrow.record_batch(await consumer.poll_arrow()):
+                count += len(batch)
+                size += pyarrow.compute.sum(pyarrow.compute.binary_length(batch["value"])).as_py()
         meter.stop_reading(count, size)
 
 

@@ -243,3 +243,7 @@ def follow(job, meter):
     with _assigned_consumer(job, meter, OFFSET_END, workloads.LONG_POLL_MS) as consumer:
         while (message := consumer.poll(1.0)) is None or not meter.note_delay(message.value()):
             pass
+
+
+# It has no Arrow, and is charged nothing for converting to or from it.
+produce_arrow, poll_arrow = produce, poll

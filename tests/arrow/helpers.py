@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import itertools
 import os
 
 import pyarrow as pa
@@ -140,7 +141,7 @@ def random_table(rng, partitions):
     rng.shuffle(names)
     whole = pa.record_batch({name: columns[name][0] for name in names})
     cuts = sorted(rng.choices(range(count + 1), k=rng.randint(2, 5)))
-    pieces = [whole.slice(start, end - start) for start, end in zip(cuts, cuts[1:], strict=False)]
+    pieces = [whole.slice(start, end - start) for start, end in itertools.pairwise(cuts)]
     kept = whole.slice(cuts[0], cuts[-1] - cuts[0])
     table = rng.choice(
         [

@@ -198,7 +198,8 @@ from aiokafkalite.testing import EmbeddedKafka
 
 async def main(kafka):
     servers = {"bootstrap_servers": kafka.bootstrap_servers}
-    async with Producer(**servers) as p, Consumer("t", auto_offset_reset="earliest", **servers) as c:
+    c = Consumer("t", auto_offset_reset="earliest", **servers)
+    async with Producer(**servers) as p, c:
         await p.send_and_wait("t", b"v")
         assert "nanoarrow" not in sys.modules or sys.argv[1] == "nanoarrow"
         try:

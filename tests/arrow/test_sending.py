@@ -1,6 +1,7 @@
 """`send_arrow` writes what `send` would for each row."""
 
 import asyncio
+import itertools
 import random
 import struct
 import time
@@ -79,7 +80,7 @@ async def test_keyless_rows_fill_one_partition_at_a_time(embedded, twin):
         deliveries = await producer.send_arrow("wide", pa.table({"value": numbered(4000, 100)}))
     partitions = [delivery.result().partition for delivery in deliveries]
     assert len(set(partitions)) > 2
-    assert sum(a != b for a, b in zip(partitions, partitions[1:], strict=False)) < 30
+    assert sum(a != b for a, b in itertools.pairwise(partitions)) < 30
 
 
 async def test_what_was_read_can_be_sent_through_any_library(embedded):

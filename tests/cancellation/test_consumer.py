@@ -46,7 +46,7 @@ async def by_poll(consumer, seen):
 async def by_poll_arrow(consumer, seen):
     while len(seen) < COUNT:
         rows = pyarrow.record_batch(await consumer.poll_arrow(30, 2))
-        seen += [SimpleNamespace(offset=offset) for offset in rows["offset"].to_pylist()]
+        seen += [SimpleNamespace(**row) for row in rows.to_pylist()]
 
 
 async def by_getmany(consumer, seen):
