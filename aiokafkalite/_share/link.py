@@ -212,14 +212,20 @@ class Link:
             self.ledger.answer_all(error, time)
             self.ledger.fail_expired(error, time)
             self._pause(error, time)
-            if not error.retriable:
-                self._parts.subscription.report(error)
+            self._report(error)
             return
         self.session.advance()
         if self._apply(response, time, asked):
             self._backoff.reset()
         if self._connection is not None and self._connection.error is not None:
             self.drop(self._connection.error)
+
+    def _report(self, error: BrokerError) -> None:
+        """Fail a read with an error that time will not cure. It may cure a broker's own fault."""
+        if error.code == ErrorCode.UNKNOWN_SERVER_ERROR:
+            logger.warning("Will fetch from broker %d again: %s", self.node.id, error)
+        elif not error.retriable:
+            self._parts.subscription.report(error)
 
     def _pause(self, error: KafkaError, time: float) -> None:
         self._parts.totals.retries += 1
@@ -282,8 +288,8 @@ class Link:
         if has_moved(error):
             self.ledger.lose(error, key)
             parts.router.metadata.request_update()
-        elif not error.retriable:
-            parts.subscription.report(error)
+        else:
+            self._report(error)
         if error.code == ErrorCode.NOT_LEADER_OR_FOLLOWER:  # With other codes the hint reads 0, 0.
             hint = entry.current_leader.leader_id, entry.current_leader.leader_epoch
             parts.router.metadata.hint_leader(topic, number, *hint, response.node_endpoints)

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tests.chaos import history
+from tests.chaos import history, share_checker
 from tests.chaos.scenario import RETRY_DELAY
 
 RECOVERY_BOUND = 10.0
@@ -171,6 +171,9 @@ class _Frontier:
 def _check_consumption(scenario, of, final):
     if scenario.loop == "copy":
         yield from _check_copy(final)
+        return
+    if scenario.protocol == "share":
+        yield from share_checker.check(of, final)
         return
     for partition, log in final.visible.items():
         finishes = [event for event in of[history.Finished] if event.partition == partition]

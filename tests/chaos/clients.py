@@ -16,6 +16,8 @@ from tests.chaos import history
 from tests.chaos.application import Orders
 from tests.chaos.consuming import Consuming
 from tests.chaos.producing import Producing
+from tests.chaos.scenario import SCENARIOS
+from tests.chaos.sharing import Sharing
 
 EXIT_TIMEOUT = 40
 _SIGNALS = {
@@ -27,7 +29,9 @@ _SIGNALS = {
 
 
 def _application(orders):
-    return Producing(orders) if orders.role == "producer" else Consuming(orders)
+    if orders.role == "producer":
+        return Producing(orders)
+    return Sharing(orders) if SCENARIOS[orders.scenario].protocol == "share" else Consuming(orders)
 
 
 def _open_log(orders):

@@ -79,6 +79,22 @@ class CommitAccepted(Event):
     generation: int
 
 
+class Acquired(Event):
+    """A broker has locked these offsets for the ShareFetch that reached the proxy at `asked`."""
+
+    partition: int
+    first: int
+    last: int
+    asked: float
+
+
+class Confirmed(Event):
+    """A share consumer's `commit()` has vouched for the acceptance of these offsets."""
+
+    partition: int
+    offsets: list[int]
+
+
 class Left(Event):
     """A member's request to leave its group has reached the proxy."""
 
@@ -153,6 +169,8 @@ _DECODER = msgspec.json.Decoder(
     | Finished
     | CommitSent
     | CommitAccepted
+    | Acquired
+    | Confirmed
     | Left
     | Ended
     | ChildCalled

@@ -10,12 +10,12 @@ from tests.chaos.scenario import PARTITIONS
 from tests.support.proxy import FaultProxy
 
 _COMMITS = ("OffsetCommit", "TxnOffsetCommit")
-_HEARTBEATS = ("Heartbeat", "ConsumerGroupHeartbeat")
+_HEARTBEATS = ("Heartbeat", "ConsumerGroupHeartbeat", "ShareGroupHeartbeat")
 _API_SETS = (
     ("Produce",),
     ("Produce", "Metadata"),
-    ("Fetch", "ListOffsets", "OffsetForLeaderEpoch"),
-    (*_COMMITS, "FindCoordinator"),
+    ("Fetch", "ListOffsets", "OffsetForLeaderEpoch", "ShareFetch"),
+    (*_COMMITS, "FindCoordinator", "ShareAcknowledge"),
     ("EndTxn", "InitProducerId", "AddPartitionsToTxn", "AddOffsetsToTxn"),
     (*_HEARTBEATS, "JoinGroup", "SyncGroup", "OffsetFetch"),
 )
@@ -31,7 +31,7 @@ _PASSING_ERRORS = (
 
 
 class WatchingProxy(FaultProxy):
-    """Puts into the history each commit of a group's own topic, and each leaving member."""
+    """Puts into the history each commit of a group's own topic, acquisition and leaving member."""
 
     def __init__(self, bootstrap_servers, writer):
         super().__init__(bootstrap_servers)
@@ -43,13 +43,18 @@ class WatchingProxy(FaultProxy):
             for partition, offset in _offsets(exchange).items():
                 self._writer.write(history.CommitSent(partition, offset, **_origin(exchange)))
         elif exchange.api == "LeaveGroup" or (
-            exchange.api == "ConsumerGroupHeartbeat" and exchange.message.member_epoch == -1
+            exchange.api.endswith("GroupHeartbeat") and exchange.message.member_epoch == -1
         ):
             self._writer.write(history.Left(**_origin(exchange)))
         return super().claim_faults(exchange)
 
     def rewrite(self, exchange):
         super().rewrite(exchange)
+        if exchange.api == "ShareFetch":
+            for each in (each for topic in exchange.reply.responses for each in topic.partitions):
+                for span in each.acquired_records:
+                    what = each.partition_index, span.first_offset, span.last_offset, exchange.time
+                    self._writer.write(history.Acquired(*what, **_origin(exchange)))
         if exchange.api != "OffsetCommit":
             return
         how = exchange.time, exchange.connection, exchange.message.generation_id_or_member_epoch

@@ -12,8 +12,15 @@ from tests.chaos import checker, history, logs
 from tests.chaos.application import Orders
 from tests.chaos.clients import Client
 from tests.chaos.nemesis import Nemesis, WatchingProxy
-from tests.chaos.scenario import PARTITIONS, RETRY_DELAY, SCENARIOS, side_topic
+from tests.chaos.scenario import (
+    PARTITIONS,
+    RETRY_DELAY,
+    SCENARIOS,
+    share_group_settings,
+    side_topic,
+)
 from tests.chaos.trials import Trials
+from tests.share.queues import configure
 
 ROLES = ("producer", "consumer-a", "consumer-b")
 PATIENCE = 4 * checker.RECOVERY_BOUND
@@ -99,6 +106,9 @@ class _Progress:
 async def run(target, folder, *, seed, rounds, records, scenarios, slack=2.0, on_round=None):
     """Play `rounds` against `scenarios` side by side, until `records` have gone through."""
     topics = {name: await _create_topics(target.cluster, name) for name in scenarios}
+    for name, topic in topics.items():
+        if SCENARIOS[name].protocol == "share":
+            await configure(target.cluster, topic, share_group_settings(target.pace))
     servers = target.cluster.bootstrap_servers
     duration = max(len(rounds), 1) * SECONDS_PER_ROUND * target.pace
     progress = _Progress(folder, scenarios)
@@ -158,9 +168,10 @@ async def _finish(servers, topics, clients, progress):
         if "dead" in side_topics:
             await progress.settling(name, final.visible, lambda: read_side(topic, "dead"))
         await asyncio.gather(*(each.stop() for each in consumers))
-        final.committed = await asyncio.to_thread(
-            logs.read_committed_offsets, servers, topic, topic
-        )
+        if SCENARIOS[name].protocol != "share":
+            final.committed = await asyncio.to_thread(
+                logs.read_committed_offsets, servers, topic, topic
+            )
         if "copy" in side_topics:
             final.copied = await read_side(topic, "copy")
         if "dead" in side_topics:
@@ -181,6 +192,8 @@ def _report(events, finals):
                 report.seen[f"{event.call}: {event.reason}"] += 1
             case history.Finished(failed=True):
                 report.seen["failed handlers"] += 1
+            case history.Confirmed():
+                report.seen["confirmed acceptances"] += len(event.offsets)
             case history.ChildCalled():
                 report.seen["calls in forked children"] += 1
             case history.Failed():

@@ -7,6 +7,7 @@ PARTITIONS = 3
 PRODUCERS = ("idempotent", "transactional")
 PROTOCOLS = ("classic", "consumer")
 LOOPS = ("poll", "iterate", "process", "copy", "threads", "batches", "retry")
+SHARE_LOOPS = ("jobs", "settle")
 RETRY_DELAY = 0.5
 
 
@@ -22,7 +23,7 @@ class Scenario(NamedTuple):
 
     @property
     def commits_itself(self):
-        return self.loop in ("poll", "copy")
+        return self.loop in ("poll", "copy", *SHARE_LOOPS)
 
     @property
     def is_concurrent(self):
@@ -32,12 +33,13 @@ class Scenario(NamedTuple):
     def side_topics(self):
         """What the loop writes to."""
         topics = {"copy": ["copy"], "batches": ["dead"], "retry": ["retry", "dead"]}
-        return topics.get(self.loop, [])
+        return ["dead"] if self.protocol == "share" else topics.get(self.loop, [])
 
 
 SCENARIOS = {
     str(each): each
-    for each in itertools.starmap(Scenario, itertools.product(PRODUCERS, PROTOCOLS, LOOPS))
+    for kinds in ((PROTOCOLS, LOOPS), (["share"], SHARE_LOOPS))
+    for each in itertools.starmap(Scenario, itertools.product(PRODUCERS, *kinds))
 }
 
 # Each kind of producer meets each protocol, and each protocol a plain loop and `process`.
@@ -49,6 +51,8 @@ STANDARD = (
     "idempotent-classic-copy",
     "transactional-consumer-batches",
     "idempotent-classic-retry",
+    "idempotent-share-jobs",
+    "transactional-share-settle",
 )
 
 
@@ -80,6 +84,8 @@ def consumer_settings(scenario, pace):
     settings = client_settings(pace) | _scaled(
         pace, max_poll_interval_ms=4000, fetch_max_wait_ms=500
     )
+    if scenario.protocol == "share":
+        return settings
     if scenario.protocol == "classic":
         settings |= _scaled(pace, session_timeout_ms=4000, heartbeat_interval_ms=500)
     if scenario.commits_itself:
@@ -87,3 +93,14 @@ def consumer_settings(scenario, pace):
     else:
         settings |= _scaled(pace, auto_commit_interval_ms=300)
     return settings | {"group_protocol": scenario.protocol, "auto_offset_reset": "earliest"}
+
+
+def share_group_settings(pace):
+    """Each lost reply uses up a delivery, and Kafka drops a record that has none left."""
+    return {
+        "share.auto.offset.reset": "earliest",
+        "share.isolation.level": "read_committed",
+        "share.record.lock.duration.ms": round(4000 * pace),
+        "share.session.timeout.ms": round(4000 * pace),
+        "share.delivery.count.limit": 25,
+    }

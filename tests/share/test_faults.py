@@ -14,6 +14,7 @@ from tests.share.queues import logged, make_queue, processing, read
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.min_kafka("4.2")
+UNKNOWN_SERVER_ERROR = -1
 UNKNOWN_MEMBER_ID, TOPIC_AUTHORIZATION_FAILED, SHARE_SESSION_NOT_FOUND = 25, 29, 122
 
 
@@ -72,6 +73,9 @@ async def test_a_refusal_or_damage_fails_one_read_and_loses_nothing(broker, prox
 
     async with queue.member(proxy) as consumer:
         await consumer.wait_for_assignment()
+        passing = proxy.reject("ShareFetch", UNKNOWN_SERVER_ERROR)
+        assert await consumer.poll(0) == []
+        await passing.reached()
         proxy.reject("ShareFetch", TOPIC_AUTHORIZATION_FAILED)
         with pytest.raises(TopicAuthorizationFailedError):
             await consumer.poll(30)

@@ -50,6 +50,7 @@ def quick_properties(count, version=KAFKA_VERSION):
         "share.coordinator.state.topic.min.isr": min(count, 2),
         "share.coordinator.state.topic.num.partitions": replicas,
         "group.share.min.record.lock.duration.ms": 1000,
+        "group.share.max.delivery.count.limit": 25,
         "group.share.min.heartbeat.interval.ms": 100,
         "group.share.heartbeat.interval.ms": 100,
         "group.share.min.session.timeout.ms": 1000,
