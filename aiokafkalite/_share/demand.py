@@ -10,7 +10,7 @@ from .._runtime.waiting import Signal
 
 _HORIZON = 0.1
 """The seconds of work that are fetched ahead, which hides the time that a fetch takes."""
-_AHEAD_OF_REDELIVERIES = 10
+_AHEAD_OF_REDELIVERIES = 100
 _MEMORY = 0.3
 """The seconds over which finished records count."""
 _BULK = 2000

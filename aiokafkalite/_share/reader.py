@@ -193,7 +193,10 @@ class ShareReader:
         chunk.position += len(taken)
         self._counts[partition] += len(taken)
         self._taken += len(taken)
-        self._handed.append((chunk.acquisition, taken[0].offset, taken[-1].offset + 1))
+        first, handed = taken[0].offset, self._handed
+        if handed and handed[-1][0] is chunk.acquisition and handed[-1][2] == first:
+            first = handed.pop()[1]
+        handed.append((chunk.acquisition, first, taken[-1].offset + 1))
         records += taken
 
     # Deserializing.

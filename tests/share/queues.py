@@ -18,9 +18,9 @@ class Queue:
     topic: str
     group: str
 
-    def member(self, via=None, role=ShareConsumer, **settings):
+    def member(self, via=None, **settings):
         servers = (via or self.kafka).bootstrap_servers
-        return role(
+        return ShareConsumer(
             self.topic, group_id=self.group, bootstrap_servers=servers, **_SETTINGS | settings
         )
 
