@@ -6,13 +6,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, cast
 
+import msgspec
+
 from .._config.client import Address, ClientSettings
 from .._protocol.api import Api, Request, choose_version
 from .._protocol.framing import decode_response, encode_request, request_header
 from .._protocol.primitives import Piece
 from .._runtime import forks
 from .._runtime.owner import Owner
-from .._runtime.waiting import now
+from .._runtime.waiting import clock
 from ..errors import KafkaConnectionError, KafkaError, KafkaTimeoutError, ProtocolError
 from .deadlines import Deadline, SlowLinks
 from .frames import FrameBuffer
@@ -70,15 +72,14 @@ class Recipient(Protocol):
 Decoder: TypeAlias = Callable[[Api, int, memoryview, int], Any]
 
 
-@dataclass(slots=True)
-class _Call:
+class _Call(msgspec.Struct, eq=False):
     api: Api
     version: int
     correlation_id: int
     deadline: Deadline
     expects_reply: bool
     future: Recipient
-    decode: Decoder = decode_response
+    decode: Decoder
     sent_at: float = 0.0
 
 
@@ -109,7 +110,8 @@ class Connection(asyncio.BufferedProtocol):
         self.has_served = False
         """Whether a request has been answered since the handshakes."""
         self.on_close: Callable[[], None] | None = None
-        self.last_used = now()
+        self._now = clock()
+        self.last_used = self._now()
         self.has_unconfirmed_writes = False
         """Whether the last request was one that gets no reply."""
         self.prompt_reply_bytes = _FIRST_REPLY_BYTES
@@ -188,7 +190,15 @@ class Connection(asyncio.BufferedProtocol):
         frame = encode_request(request, version, self._correlation_id, self._client_id)
         future: asyncio.Future[R] = self._loop.create_future()
         deadline = Deadline(timeout)
-        call = _Call(request.api, version, self._correlation_id, deadline, expect_reply, future)
+        call = _Call(
+            request.api,
+            version,
+            self._correlation_id,
+            deadline,
+            expect_reply,
+            future,
+            decode_response,
+        )
         if self.error is not None:
             _fail(call, NotSentError(str(self.error)))
         elif request.api.name in _SASL_APIS:
@@ -210,8 +220,15 @@ class Connection(asyncio.BufferedProtocol):
         """Do as `send` does, just after `is_writable`. Without `decode`, no reply is expected."""
         number = self._correlation_id = (self._correlation_id + 1) % 2**31
         header = request_header(api, version, number, self._client_id, sum(map(len, body)))
-        call = _Call(api, version, number, Deadline(timeout), decode is not None, recipient)
-        call.decode = decode or call.decode
+        call = _Call(
+            api,
+            version,
+            number,
+            Deadline(timeout),
+            bool(decode),
+            recipient,
+            decode or decode_response,
+        )
         self._write(call, [header, *body])
 
     def write_through(self, transport: asyncio.Transport) -> None:
@@ -245,7 +262,7 @@ class Connection(asyncio.BufferedProtocol):
             _fail(call, NotSentError(f"The connection to {self.address} was lost"))
             return
         size = sum(map(len, frame))
-        self.last_used = call.sent_at = now()
+        self.last_used = call.sent_at = self._now()
         self._outbox.write(frame, size)  # First, so that the broker works while we count.
         self._written += size
         unanswered = self._written - self._answered_through  # It waits for those before it, too.
@@ -286,14 +303,14 @@ class Connection(asyncio.BufferedProtocol):
                 return
             self._watchdog.cancel()
         self._watchdog_at = time
-        self._watchdog = self._loop.call_later(time - now(), self._check_deadlines)
+        self._watchdog = self._loop.call_later(time - self._now(), self._check_deadlines)
 
     def _check_deadlines(self) -> None:
         self._watchdog = None
         calls = [*self._awaiting_reply, *self._unflushed]
         if not calls:
             return
-        time, delivered = now(), self._written - self._outbox.undelivered()
+        time, delivered = self._now(), self._written - self._outbox.undelivered()
         progress = delivered, self._frames.partial, self._answered_at
         moving = [call for call in calls if call.deadline.check(time, *progress)]
         call = min(calls, key=lambda call: call.deadline.at)
@@ -328,7 +345,7 @@ class Connection(asyncio.BufferedProtocol):
         response = call.decode(call.api, call.version, frame, self._max_elements)
         self._awaiting_reply.popleft()
         self.has_served = True
-        self.last_used = self._answered_at = now()
+        self.last_used = self._answered_at = self._now()
         self._answered_through = call.deadline.end
         self._traffic.slow_links.answered(self.address, call.deadline, self.last_used)
         self._warn_if_overdue(call)
@@ -382,7 +399,7 @@ class Connection(asyncio.BufferedProtocol):
         and it reads one only when it has answered those before. So nothing may queue behind a
         request that could outlast the session, while an idle or parked connection needs no care.
         """
-        if now() < session.renew_at:
+        if self._now() < session.renew_at:
             return all(call.deadline.at < session.expires_at for call in self._awaiting_reply)
         if not self._awaiting_reply:
             self._is_renewing = True
@@ -404,7 +421,7 @@ class Connection(asyncio.BufferedProtocol):
     def buffer_updated(self, nbytes: int) -> None:
         self._traffic.bytes_received += nbytes
         if not self._frames.partial:
-            self._reply_began_at = now()
+            self._reply_began_at = self._now()
         try:
             for frame in self._frames.received(nbytes):
                 self._receive(frame)

@@ -5,7 +5,8 @@ they would take at `SLOWEST_RATE`. So a peer that stops, or that trickles for ev
 """
 
 import logging
-from dataclasses import dataclass
+
+import msgspec
 
 from .._config.client import Address
 
@@ -16,8 +17,7 @@ SLOWEST_RATE = 1024
 _CHECKS_PER_TIMEOUT = 8
 
 
-@dataclass(slots=True)
-class Deadline:
+class Deadline(msgspec.Struct):
     """The deadline of one request."""
 
     timeout: float

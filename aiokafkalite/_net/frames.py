@@ -1,12 +1,14 @@
 """Cuts a socket's bytes into size-prefixed frames, copying large ones not at all."""
 
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterable, Iterator
 
 from .._records.loops import unpack
 from ..errors import ProtocolError
 
 _SCRATCH_BYTES = 16 * 1024
 _PREFIX = 4
+_SIZE = struct.Struct(">i")
 
 
 class FrameBuffer:
@@ -26,14 +28,20 @@ class FrameBuffer:
         """Return where the next bytes should be put."""
         return self._target[self._filled :]
 
-    def received(self, count: int) -> Iterator[memoryview]:
-        """Take note of `count` bytes put in `space()`, and yield the frames they complete."""
-        self._filled += count
-        if self._target is self._scratch:
-            yield from self._split_scratch()
-        elif self._filled == len(self._target):
-            frame, self._target, self._filled = self._target, self._scratch, 0
-            yield frame
+    def received(self, count: int) -> Iterable[memoryview]:
+        """Take note of `count` bytes put in `space()`, and give the frames they complete."""
+        filled = self._filled = self._filled + count
+        scratch = self._scratch
+        if self._target is scratch:
+            size = filled - _PREFIX
+            if _PREFIX <= size <= self._limit and size == _SIZE.unpack_from(scratch)[0]:
+                self._filled = 0  # Most often, the bytes are one whole reply.
+                return (memoryview(scratch[_PREFIX:filled].tobytes()),)
+            return self._split_scratch()
+        if filled < len(self._target):
+            return ()
+        frame, self._target, self._filled = self._target, scratch, 0
+        return (frame,)
 
     def _split_scratch(self) -> Iterator[memoryview]:
         rest = self._scratch[: self._filled]

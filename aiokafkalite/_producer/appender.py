@@ -13,7 +13,7 @@ from .._arguments import check_topic
 from .._config.producer import ProducerSettings
 from .._records.loops import pack
 from .._runtime.lifecycle import Core, Lifecycle, State
-from .._runtime.waiting import now
+from .._runtime.waiting import clock
 from .._serialization import Headers
 from ..errors import ArgumentTypeError, RecordTooLargeError
 from .arguments import (
@@ -48,6 +48,7 @@ class RecordAppender:
     ) -> None:
         self._topics, self._admission, self._accumulator = topics, admission, accumulator
         self._transactions, self._lifecycle, self._settings = transactions, lifecycle, settings
+        self._now = clock()
         packer = accumulator.packer
         self._try_serialized = self._in_transaction(packer.append)
         self.try_append: Callable[..., Any] = self._try_serialized
@@ -124,7 +125,7 @@ class RecordAppender:
         elif partition is not None and not 0 <= partition < len(known.partitions):
             raise invalid_partition(f"partition is {partition}", topic, len(known.partitions))
         fields = raw_value, raw_key, timestamp, headers, callback
-        return self._accumulator.append(known, partition, size, fields, now())
+        return self._accumulator.append(known, partition, size, fields, self._now())
 
     async def send_many(
         self,

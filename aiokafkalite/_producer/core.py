@@ -43,7 +43,9 @@ class ProducerCore(ClientCore):
         host, name = lifecycle.host, settings["transactional_id"]
         state = None if name is None else TransactionState(name, settings["transaction_timeout_ms"])
         on_failure = state.records_failed if state else None
-        accumulator = RecordAccumulator(settings, unseen, alarm.ring_at, on_failure, alarm.ring_now)
+        accumulator = RecordAccumulator(
+            settings, unseen, alarm.ring_at, on_failure, alarm.hand_over
+        )
         self.accumulator, self._callbacks = accumulator, accumulator.callbacks
         self.admission = admission = Admission(accumulator, settings["max_block_ms"])
         self._topics = ProducerMetadata(accumulator, admission, router.metadata, host, settings)

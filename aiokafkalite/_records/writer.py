@@ -3,35 +3,21 @@
 import struct
 from typing import Any
 
-from .batch import (
-    ATTRIBUTES_OFFSET,
-    CRC_OFFSET,
-    HEADER,
-    HEADER_SIZE,
-    LOG_OVERHEAD,
-    MAGIC,
-    TRANSACTIONAL_FLAG,
-    RecordBatch,
-)
-from .checksum import crc32c
+from . import checksum
+from .batch import ATTRIBUTES_OFFSET, HEADER_SIZE, LOG_OVERHEAD, RecordBatch
 from .compression import Codec, compress
-from .loops import pack, unpack
+from .loops import pack, produce, unpack
 
 _LENGTH = struct.Struct(">8xi")
-_CRC = struct.Struct(">I")
-_PRODUCER = struct.Struct(">qhi")
-_PRODUCER_OFFSET = 43
 _LARGEST_BATCH = 2**31
 
 
 def finish(buffer: pack.BatchBuffer) -> bytearray:
     """Take the bytes out of `buffer`, as a batch that lacks only its `seal`."""
     data, buffer.data = buffer.data, bytearray()
-    del data[buffer.size :]
-    count = buffer.count
-    prefix = 0, len(data) - LOG_OVERHEAD, -1, MAGIC, 0
-    timestamps = buffer.base_timestamp, buffer.max_timestamp
-    HEADER.pack_into(data, 0, *prefix, 0, count - 1, *timestamps, -1, -1, -1, count)
+    produce.write_header(
+        data, buffer.size, buffer.count, buffer.base_timestamp, buffer.max_timestamp
+    )
     return data
 
 
@@ -52,10 +38,7 @@ def seal(
     is_transactional: bool = False,
 ) -> None:
     """Number a finished batch and set its checksum. A batch may be sealed again."""
-    if is_transactional:
-        data[ATTRIBUTES_OFFSET + 1] |= TRANSACTIONAL_FLAG
-    _PRODUCER.pack_into(data, _PRODUCER_OFFSET, producer_id, epoch, sequence)
-    _CRC.pack_into(data, CRC_OFFSET, crc32c(memoryview(data)[ATTRIBUTES_OFFSET:]))
+    produce.seal(data, (producer_id, epoch, sequence), is_transactional, checksum.load())
 
 
 def read_back(data: bytearray) -> "list[unpack.ConsumerRecord[bytes, bytes]]":

@@ -25,6 +25,12 @@ def now() -> float:
     return loop.time() if isinstance(loop, BaseEventLoop) else monotonic()
 
 
+def clock() -> Callable[[], float]:
+    """Return `now` for the running loop, at a third of its cost, for the path of each request."""
+    loop = _get_running_loop()
+    return loop.time if isinstance(loop, BaseEventLoop) else monotonic
+
+
 class Backoff:
     """Pauses that double up to a limit, each off by up to 20% so that clients spread (KIP-580)."""
 

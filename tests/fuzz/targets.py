@@ -14,7 +14,8 @@ from aiokafkalite._protocol.messages.consumer_protocol import (
     ConsumerProtocolAssignment,
     ConsumerProtocolSubscription,
 )
-from aiokafkalite._records import batch, legacy
+from aiokafkalite._records import batch, legacy, loops
+from aiokafkalite._records.pure import produce as pure_produce
 from aiokafkalite._records.pure import unpack as pure
 from aiokafkalite.assignors import Member
 from aiokafkalite.assignors._leader import BUILT_IN, run_assignor
@@ -25,6 +26,7 @@ from aiokafkalite.errors import (
     RecordTooLargeError,
 )
 from tests.fuzz import columns
+from tests.producer.send import test_codec
 from tests.protocol.samples import BODIES, filled
 from tests.records.test_unpack_twins import random_records
 from tests.support import batches
@@ -234,9 +236,26 @@ def packed_seeds():
     return seeds
 
 
+def produced(data):
+    """Both twins read a Produce reply as the generated codec does."""
+    (choice,), frame = _head(data, 1)
+    version, results = 12 + choice % 2, []
+    for twin in pure_produce, loops.produce:
+        results.append(twin.decode_success(memoryview(frame), version >= 13))
+    assert results[0] == results[1]
+    test_codec.check(version, frame)
+    return results[0]
+
+
+def produced_seeds():
+    topics = [("a", test_codec.MANY[:3]), ("b", test_codec.MANY[:1])]
+    return [bytes([choice]) + test_codec.frame_of(12 + choice, topics, 1) for choice in (0, 1)]
+
+
 TARGETS = {
     "framing": Target(framing, framing_seeds),
     "responses": Target(responses, response_seeds),
+    "produced": Target(produced, produced_seeds),
     "group_data": Target(group_data, group_data_seeds),
     "sasl": Target(sasl_messages, sasl_seeds),
     "fetched": Target(fetched, fetched_seeds),

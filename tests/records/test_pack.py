@@ -18,8 +18,8 @@ HOUR = 3600 * 10**9
 MURMUR2 = {b"21": -973932308, b"foobar": -790332482, b"abc": 479470107, b"": 275646681}
 
 
-def load(twin):
-    name = f"aiokafkalite._records.{twin}.pack"
+def load(twin, loop="pack"):
+    name = f"aiokafkalite._records.{twin}.{loop}"
     return importlib.import_module(name) if os.environ.get("CI") else pytest.importorskip(name)
 
 

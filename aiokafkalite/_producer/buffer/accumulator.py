@@ -50,7 +50,7 @@ class RecordAccumulator:
 
     `on_due` is told when there will be something to send. `on_failure`, if any, gets each failure
     and whether it was numbered, in place of `unseen`: a transaction's records are reported as one.
-    `on_lone` is asked to send at once an awaited record that no other is likely to join.
+    `on_lone` is asked to send at once a record that is due, and that no other is likely to join.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class RecordAccumulator:
         unseen: UnseenFailures,
         on_due: Callable[[float], None],
         on_failure: Callable[[Failure, bool], None] | None = None,
-        on_lone: Callable[[], None] = lambda: None,
+        on_lone: Callable[[PartitionQueue], None] = lambda queue: None,
     ) -> None:
         buffer_memory, linger_ms = settings["buffer_memory"], settings["linger_ms"]
         self.topics: dict[str, Topic] = {}
@@ -83,7 +83,7 @@ class RecordAccumulator:
         self._longest_linger = min(_LONGEST_PRESSED_LINGER, share)
         self._owner = Owner("Producer")
         self._is_pressed = False
-        self._on_wait = None if linger_ms else self._hurry_awaited
+        self._on_wait = self._hurry_awaited if linger_ms is None else None
         self._on_lone, self._lone_streak = on_lone, 0
         """How many batches in a row have had one record, and no other batch beside them."""
         self._hurried_serial = 0
@@ -152,9 +152,14 @@ class RecordAccumulator:
         batch = self._open(queue, size, now)
         delivery = self.packer.put(batch, *fields)
         assert delivery is not None
+        if not self._linger and self._lone_streak >= _LONE_STREAK:
+            self._on_lone(queue)
         if batch.size >= self._batch_size:
             queue.close(batch)
-            self._hurry(batch)
+            batch.hurry()
+        self.offer(queue)
+        may_linger = self._linger and len(queue.waiting) == 1 and not batch.is_urgent
+        self._on_due(now + self._linger if may_linger else 0.0)
         return delivery
 
     def _open(self, queue: PartitionQueue, size: int, now: float) -> ProducerBatch:
@@ -166,17 +171,16 @@ class RecordAccumulator:
             self._lone_streak = 0
         queue.open(batch)
         self.pending[batch] = queue
-        self.offer(queue)
-        self._on_due(now + self._linger if len(queue.waiting) == 1 else 0.0)
         return batch
 
     def _hurry_awaited(self, batch: ProducerBatch) -> None:
         """Others that are awaited in this iteration of the loop may share its request."""
         batch.hurry()
-        self.offer(self.pending[batch])
+        queue = self.pending[batch]
         if self._lone_streak >= _LONE_STREAK and batch.count == 1:
-            self._on_lone()
-        else:
+            self._on_lone(queue)
+        if queue.waiting or not queue.in_flight:
+            self.offer(queue)
             self._on_due(0.0)
 
     def _hurry(self, batch: ProducerBatch) -> None:

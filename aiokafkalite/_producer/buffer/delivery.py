@@ -13,6 +13,8 @@ from .failures import Failure, logger
 Callback: TypeAlias = Callable[[RecordMetadata | None, DeliveryError | None], object]
 Watcher: TypeAlias = Callable[[TopicPartition, int | BaseException], None]
 
+_new = tuple.__new__
+
 
 class Outcome(NamedTuple):
     """How a batch's records from `start` on ended. Offset and time are -1 when not given."""
@@ -30,8 +32,8 @@ class ProducerBatch(pack.BatchBuffer):
     """
 
     __slots__ = (
-        "created_at", "done_callbacks", "is_done", "is_urgent", "on_wait", "outcomes", "owner",
-        "partition", "serial", "waiters", "watchers",
+        "base_offset", "created_at", "done_callbacks", "is_done", "is_urgent", "on_wait",
+        "outcomes", "owner", "partition", "serial", "waiters", "watchers",
     )  # fmt: skip
 
     def __init__(
@@ -46,6 +48,8 @@ class ProducerBatch(pack.BatchBuffer):
         self.partition, self.serial, self.created_at = partition, serial, created_at
         self.on_wait, self.owner = on_wait, owner
         self.is_urgent = self.is_done = False
+        self.base_offset = -1
+        """Known once it is done, if it was written whole and with its own timestamps."""
         self.outcomes: list[Outcome] = []
         """One, unless the batch had to be split."""
         self.waiters: dict[asyncio.Future[None], int] = {}
@@ -78,9 +82,13 @@ class ProducerBatch(pack.BatchBuffer):
         """Publish the outcomes."""
         self.is_done = True
         self.on_wait = None
+        last = self.outcomes[-1]
+        if not last.start and last.log_append_time < 0:
+            self.base_offset = last.base_offset
         for waiter in self.waiters:
             if not waiter.done():
                 waiter.set_result(None)
+        self.waiters.clear()
         if self.done_callbacks:
             for delivery, callback in self.done_callbacks:
                 self.owner.loop.call_soon(callback, delivery)
@@ -123,8 +131,9 @@ class Delivery(pack.Handle):
                 if batch.on_wait is not None and not batch.is_urgent:
                     batch.on_wait(batch)
                 yield from waiter
-            finally:
-                del batch.waiters[waiter]
+            except BaseException:
+                batch.waiters.pop(waiter, None)
+                raise
         return self.result()
 
     def done(self) -> bool:
@@ -138,17 +147,18 @@ class Delivery(pack.Handle):
         Raises `ClientStateError` until `done()`.
         """
         batch: ProducerBatch = self._batch
+        if (offset := batch.base_offset) >= 0:
+            return _new(RecordMetadata, batch.partition + (offset + self._index, self._timestamp))  # noqa: RUF005
         if not batch.is_done:
             raise _NotDoneError("The record is still on its way: await the delivery first")
         index = self._index
-        last = batch.outcomes[-1]
-        start, offset, appended_at, failure = last if last[0] <= index else batch.outcome(index)
+        start, offset, appended_at, failure = batch.outcome(index)
         if failure is not None:
             failure.mark_seen(index)
             raise failure.error(index)
         offset = offset + index - start if offset >= 0 else -1
         timestamp = self._timestamp if appended_at < 0 else appended_at
-        return tuple.__new__(RecordMetadata, batch.partition + (offset, timestamp))  # noqa: RUF005
+        return RecordMetadata(*batch.partition, offset, timestamp)
 
     def exception(self) -> DeliveryError | None:
         """Return the record's `DeliveryError` or None; `ClientStateError` until `done()`."""

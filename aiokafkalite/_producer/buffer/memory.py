@@ -65,7 +65,7 @@ class BufferMemory:
         """Take back the bytes of a batch, which nobody will read or write any more."""
         size = self._batch_size
         if _LEAST_SPARE_BYTES <= size < 2 * len(data) <= 2 * size:
-            room = min(_MOST_SPARE_BYTES, self._packer.free_bytes + size)
+            room = min(_MOST_SPARE_BYTES, self._packer.free_bytes)
             if (len(self._spares) + 1) * size <= room:
                 with contextlib.suppress(BufferError):  # A transport has yet to let go of it.
                     data.pop()

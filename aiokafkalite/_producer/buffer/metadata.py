@@ -33,6 +33,8 @@ class ProducerMetadata:
         self._interest = metadata.register(auto_create=True)
         self._described: dict[str, snapshot.Topic] = {}
         self._loading: set[str] = set()
+        self._first_asked: set[str] = set()
+        """Those of `_loading` that have no task: most topics are there at the first asking."""
         self._stop_listening = metadata.changed.listen(self._on_change)
 
     def close(self) -> None:
@@ -49,7 +51,12 @@ class ProducerMetadata:
             is_known = name in self._described
             if not is_known and name not in self._loading:
                 self._loading.add(name)
-                self._host.spawn(partial(self._load, name))
+                known = self._metadata.snapshot
+                if self._metadata.error or name in known.topics or name in known.error_codes:
+                    self._host.spawn(partial(self._load, name))
+                else:
+                    self._first_asked.add(name)
+                    self._metadata.want(self._interest, [name])
             await self._admission.wait(need, None if is_known else name, self._timed_out)
             if (topic := self.get(name)) is not None:
                 return topic
@@ -94,6 +101,14 @@ class ProducerMetadata:
             topic = latest.get(name)
             if topic is not None and topic is not self._described.get(name, topic):
                 self._describe(topic)
+        for name in [*self._first_asked] if changed is None else self._first_asked & {*changed}:
+            self._first_asked.remove(name)
+            if (topic := latest.get(name)) is None:
+                self._host.spawn(partial(self._load, name))
+            else:
+                self._describe(topic)
+                self._loading.remove(name)
+                self._admission.release(name)
         if now() >= self._next_sweep:
             self._next_sweep = now() + self._max_idle / 2
             self._drop_idle()

@@ -4,24 +4,25 @@ import operator
 import random
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain, compress, count
 
-from ..._records import writer
+import msgspec
+
+from ..._records import checksum, writer
 from ..._records.batch import HEADER
-from ..._records.loops import pack
+from ..._records.loops import pack, produce
 from ...types import PartitionInfo, TopicPartition
 from .delivery import Outcome, ProducerBatch
 from .numbering import PartitionSequence, Stamp
 
 # Java's default batch.size. Waiting for all of ours would keep a slow stream on one partition.
 _LEAST_STICKY_BYTES = 16_384
+_UNNUMBERED = Stamp(-1, -1, -1)
 # Not the module's own generator, which the application may have seeded.
 _random = random.Random()
 
 
-@dataclass(eq=False, repr=False, slots=True)
-class OutgoingBatch:
+class OutgoingBatch(msgspec.Struct, eq=False):
     """The bytes of `source` on their way or, after a split, `count` of its records from `start`."""
 
     source: ProducerBatch
@@ -45,6 +46,9 @@ class OutgoingBatch:
     _was_sealed: bool = False
     _has_followed_hint: bool = False
 
+    def __repr__(self) -> str:
+        return f"<OutgoingBatch of {self.count} record(s)>"  # Not the records, which may be secret.
+
     @property
     def may_be_last(self) -> bool:
         """Whether an attempt of unknown fate may have made it the broker's last batch."""
@@ -59,11 +63,9 @@ class OutgoingBatch:
             # The connection of an earlier attempt may still be writing these very bytes.
             self.data = self.data.copy()
         self._was_sealed = True
-        if sequence is None:
-            writer.seal(self.data)
-        else:
-            self.stamp = self.stamp or sequence.assign(self.count)
-            writer.seal(self.data, *self.stamp, is_transactional=is_transactional)
+        if sequence is not None and self.stamp is None:
+            self.stamp = sequence.assign(self.count)
+        produce.seal(self.data, self.stamp or _UNNUMBERED, is_transactional, checksum.load())
 
     def answered(self, *, maybe_written: bool = False, is_out_of_sequence: bool = False) -> None:
         self.maybe_written |= maybe_written

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextvars
+from collections.abc import Callable
 
-from ..._runtime.waiting import NEVER, Signal, now
+from ..._runtime.waiting import NEVER, Signal, clock
+from ..buffer.queues import PartitionQueue
 
 
 class Alarm:
@@ -12,6 +14,8 @@ class Alarm:
         self.context = contextvars.Context()
         """Sending must not keep alive, or log under, the context of whoever set it off."""
         self._loop = asyncio.get_running_loop()
+        self._now = clock()
+        self._on_lone: Callable[[PartitionQueue], None] | None = None
         self._is_ringing = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = NEVER
@@ -21,16 +25,19 @@ class Alarm:
             self._is_ringing = True
             self._loop.call_soon(self._ring, context=self.context)
 
-    def ring_now(self) -> None:
-        """Not to be called from within a round."""
-        if self._timer_at != -NEVER:
-            self.context.run(self.rang.notify)
+    def hand_over(self, queue: PartitionQueue) -> None:
+        """Let the sender have a queue's only batch at once, without a round."""
+        if self._on_lone is not None and self._timer_at != -NEVER:
+            self.context.run(self._on_lone, queue)
+
+    def take_lone_batches(self, on_lone: Callable[[PartitionQueue], None]) -> None:
+        self._on_lone = on_lone
 
     def ring_at(self, when: float) -> None:
         """Keep one timer. One that is too early is left to run: that is cheaper than moving it."""
         if when >= self._timer_at:
             return
-        if (delay := when - now()) <= 0:
+        if not when or (delay := when - self._now()) <= 0:
             self.ring_soon()
             return
         if self._timer is not None:

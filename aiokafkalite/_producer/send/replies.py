@@ -7,12 +7,12 @@ from ..._cluster.routing import Router
 from ..._config.producer import ProducerSettings
 from ..._net.connection import NotSentError
 from ..._protocol.messages.produce import NodeEndpoint, PartitionProduceResponse
-from ..._protocol.producing import ProduceReply, TopicKey
 from ..._runtime.waiting import now
 from ...errors import BrokerError, ProtocolError
 from ..buffer.accumulator import RecordAccumulator
 from ..buffer.failures import logger
 from ..buffer.queues import OutgoingBatch, PartitionQueue, Topic
+from .codec import ProduceReply, TopicKey
 from .compressor import Compressor
 from .error_codes import Action, Meaning, action_for, backoff_after, meaning_of
 from .requests import RequestBatches

@@ -9,14 +9,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeAlias
 
+import msgspec
+
 from ..._cluster.routing import Router
 from ..._net.search import any_of
 from ..._protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
-from ..._protocol.producing import ProduceReply, TopicKey
 from ..._runtime.host import Host
 from ..._runtime.waiting import NEVER, now
 from ...errors import KafkaError
 from ..buffer.queues import OutgoingBatch, PartitionQueue, Topic
+from .codec import ProduceReply, TopicKey
 
 RequestBatches: TypeAlias = list[tuple[PartitionQueue, OutgoingBatch]]
 """A request's batches. One that has an outcome by the time of the reply has expired."""
@@ -25,8 +27,7 @@ _SUSPECT_AFTER = 1.0
 """The seconds of silence after which a broker is suspected of having lost its partitions."""
 
 
-@dataclass(slots=True)
-class InFlightRequest:
+class InFlightRequest(msgspec.Struct, eq=False):
     """The connection's `Recipient`. A reply is applied as it is read, with no future between.
 
     Any other outcome waits for the loop, since it may come while the request is being written.

@@ -2,7 +2,7 @@
 
 It runs in the event loop's callbacks, with no task of its own: an awaited record reaches the socket
 in the loop's next iteration, together with all that other tasks have queued by then. While records
-come one at a time, it runs within the `await` itself.
+come one at a time, each is sent within the call that makes it due.
 """
 
 import heapq
@@ -15,21 +15,21 @@ from ..._net.connection import Connection
 from ..._net.pool import PRODUCE
 from ..._protocol.messages import produce
 from ..._protocol.primitives import NO_UUID, Piece
-from ..._protocol.producing import (
-    FIRST_VERSION_WITH_IDS,
-    ProduceReply,
-    RequestEncoder,
-    TopicKey,
-    decode_reply,
-)
 from ..._runtime.lifecycle import Core, Lifecycle
-from ..._runtime.waiting import NEVER, Signal, now
+from ..._runtime.waiting import NEVER, Signal, clock
 from ...errors import BrokerError, KafkaError, KafkaTimeoutError, LeaderNotAvailableError
 from ...types import TopicPartition
 from ..buffer.accumulator import RecordAccumulator
 from ..buffer.queues import OutgoingBatch, PartitionQueue, Topic
 from ..buffer.ready import LeaderQueues
 from .alarm import Alarm
+from .codec import (
+    FIRST_VERSION_WITH_IDS,
+    ProduceReply,
+    RequestEncoder,
+    TopicKey,
+    decode_reply,
+)
 from .compressor import Compressor
 from .replies import ReplyHandler
 from .requests import InFlightRequest, InFlightRequests, RequestBatches
@@ -74,6 +74,7 @@ class Sender:
         self._request_timeout = timeout_ms / 1000
         self._delivery_timeout = settings["delivery_timeout_ms"] / 1000
         self._is_closed = False
+        self._now = clock()
         self._throttling: set[int] = set()
         self._backing_off: list[tuple[float, int, PartitionQueue]] = []
         """A heap of the queues whose next batch is a retry, by its time."""
@@ -93,6 +94,7 @@ class Sender:
             router.metadata.changed.listen(self._on_metadata),
             alarm.rang.listen(self._round),
         ]
+        alarm.take_lone_batches(self._send_lone)
         if transactions:
             self._stop_listening.append(transactions.changed.listen(self._on_transaction))
         self._has_news_of_transaction = False
@@ -133,7 +135,7 @@ class Sender:
 
     def _round(self) -> None:
         try:
-            time, backing_off = now(), self._backing_off
+            time, backing_off = self._now(), self._backing_off
             due = min(self._expire(time), self._accumulator.close_old(time))
             if time >= self._in_flight.next_look:
                 self._in_flight.watch(time)
@@ -149,6 +151,30 @@ class Sender:
             if backing_off:
                 due = min(due, backing_off[0][0])
             self._alarm.ring_at(min(due, self._in_flight.next_look))
+        except Exception as error:
+            self._on_error(error)
+
+    def _send_lone(self, queue: PartitionQueue) -> None:
+        """Send the producer's only batch if nothing is in its way. A round sees to all else."""
+        try:
+            node_id, time = queue.leader, self._now()
+            if queue.outgoing or not queue.waiting or node_id is None:
+                return
+            node = self._router.metadata.snapshot.brokers.get(node_id)
+            connection = node and self._router.pool.peek(node, PRODUCE)
+            if (
+                connection
+                and self._in_flight.count(node_id) < self._max_in_flight
+                and queue.waiting[0].created_at + self._delivery_timeout > time
+                and connection.is_writable(self._wake)
+                and self._may_send(queue, None, connection, time)
+            ):
+                batch = queue.take()
+                self._compressor.begin_round()
+                self._compressor.compress(queue, batch)
+                if batch.ready_at <= time:
+                    self._send(node_id, connection, [(queue, batch)], time)
+                    self._accumulator.offer(queue)
         except Exception as error:
             self._on_error(error)
 
@@ -311,7 +337,7 @@ class Sender:
     def _on_outcome(
         self, request: InFlightRequest, outcome: ProduceReply | BaseException | None
     ) -> None:
-        time = now()
+        time = self._now()
         self._in_flight.remove(request.node_id, request.batches, time)
         if self._is_closed:
             return

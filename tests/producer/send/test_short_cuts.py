@@ -37,6 +37,32 @@ async def test_lone_records_go_within_their_await_and_crowds_go_together(proxy, 
     assert counts == [2, 1]
 
 
+async def test_without_linger_a_lone_record_goes_within_send(broker, topic):
+    async with warm_producer(broker, topic, linger_ms=0) as producer:
+        begun = []
+        for value in numbered(6):
+            before = producer.metrics().network.requests
+            delivery = await producer.send(topic, value)
+            begun.append(producer.metrics().network.requests - before)
+            await delivery
+    assert begun == [0, 0, 0, 1, 1, 1]
+    assert await logged_values(broker, topic) == numbered(6)
+
+
+@pytest.mark.parametrize("linger_ms", [None, 0])
+async def test_a_lone_record_is_retried_and_expires_like_any(broker, proxy, topic, linger_ms):
+    settings = {"linger_ms": linger_ms, "delivery_timeout_ms": 1000}
+    async with warm_producer(proxy, topic, **settings) as producer:
+        for value in numbered(12):
+            if value == b"5":
+                proxy.drop_reply("Produce")
+            await producer.send_and_wait(topic, value)
+        proxy.black_hole()
+        with pytest.raises(errors.DeliveryError, match="may have been written"):
+            await producer.send_and_wait(topic, b"lost")
+    assert await logged_values(broker, topic) == numbered(12)
+
+
 async def test_reused_buffers_carry_only_their_own_records(broker, proxy, topic):
     generator = random.Random(0)
     values = [generator.randbytes(generator.randrange(9000)) for _ in range(400)]
