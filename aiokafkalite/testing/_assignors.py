@@ -1,4 +1,4 @@
-"""The assignors that a KIP-848 coordinator runs."""
+"""The assignors that a coordinator runs, for KIP-848 groups and for share groups."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
@@ -54,6 +54,16 @@ def by_range(subscriptions: Subscriptions, previous: Target) -> Target:
         for rank, member in enumerate(sorted(members)):
             start = rank * share + min(rank, extra)
             target[member].update(topic.partitions[start : start + share + (rank < extra)])
+    return target
+
+
+def simple(subscriptions: Subscriptions) -> Target:
+    """Give every partition of a topic as many members as it takes to leave no member idle."""
+    target: Target = {member: set() for member in subscriptions}
+    for topic, members in _subscribers(subscriptions).items():
+        sharing = -(-len(members) // len(topic.partitions))
+        for turn in range(sharing * len(topic.partitions)):
+            target[members[turn % len(members)]].add(topic.partitions[turn // sharing])
     return target
 
 

@@ -39,7 +39,9 @@ class Call:
     node: int
     version: int
     client_id: str
+    connection: int
     ordered_error: int = 0
+    is_applied: bool = False  # The request has taken effect, and only its error is to be made.
     is_throttled: bool = False
 
     @property

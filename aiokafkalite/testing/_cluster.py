@@ -17,6 +17,7 @@ from aiokafkalite.testing._refusal import Refusal, require
 from aiokafkalite.testing._settings import BrokerSettings, TopicConfig
 
 HOST = "127.0.0.1"
+CLIENT_HOST = f"/{HOST}"  # as Java prints an address
 NO_NODE = -1
 MAX_PARTITIONS = 10_000  # Kafka's controller has the same limit on one request.
 

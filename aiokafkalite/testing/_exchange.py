@@ -43,7 +43,7 @@ class Exchanges:
             raise ConnectionAbortedError
         if rule := rules.get(Effect.HOLD_REQUEST):
             await rule.block()
-        call = Call(self._state, node, request.version, request.client_id)
+        call = Call(self._state, node, request.version, request.client_id, connection)
         if request.body is None:
             call = replace(call, version=0, ordered_error=ErrorCode.UNSUPPORTED_VERSION)
         response = await _respond(api, call, request.body, rules)
@@ -89,7 +89,7 @@ async def _respond(api: Api, call: Call, body: object, rules: dict[Effect, Rule]
         # A fetch has nothing to apply, and running it twice would break its session.
         if rule.applies_first and api is not fetch.API:
             await _handle(api, call, body)
-        call = replace(call, ordered_error=rule.argument)
+        call = replace(call, ordered_error=rule.argument, is_applied=rule.applies_first)
         rule.hit()
     response = await _handle(api, call, body)
     if (rule := rules.get(Effect.THROTTLE)) and hasattr(response, "throttle_time_ms"):

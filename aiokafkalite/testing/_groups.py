@@ -8,7 +8,8 @@ from aiokafkalite._codes import ErrorCode
 from aiokafkalite.testing._classic_group import ClassicGroup
 from aiokafkalite.testing._cluster import Partition
 from aiokafkalite.testing._consumer_group import ConsumerGroup
-from aiokafkalite.testing._refusal import require
+from aiokafkalite.testing._refusal import Refusal, require
+from aiokafkalite.testing._share_group import ShareGroup
 
 
 class Commit(NamedTuple):
@@ -25,13 +26,14 @@ class Committer(NamedTuple):
     is_transactional: bool
 
 
+Membership: TypeAlias = ClassicGroup | ConsumerGroup | ShareGroup
 Offsets: TypeAlias = dict[Partition, Commit]
 
 
 @dataclass(eq=False)
 class Group:
     id: str
-    membership: ClassicGroup | ConsumerGroup
+    membership: Membership
     offsets: Offsets = field(default_factory=dict)
     pending: dict[int, Offsets] = field(default_factory=dict)  # by producer id
 
@@ -41,6 +43,8 @@ class Group:
         if isinstance(membership, ClassicGroup):
             membership.check_commit(*who)
             return
+        if isinstance(membership, ShareGroup):
+            raise Refusal(ErrorCode.GROUP_ID_NOT_FOUND)
         is_anonymous = who.is_transactional and not who.member_id and who.instance_id is None
         if who.generation < 0 and (is_anonymous or not membership.members):
             return
@@ -56,6 +60,12 @@ class Group:
             member = self.membership.member(member_id or "")
             require(epoch == member.epoch, ErrorCode.STALE_MEMBER_EPOCH)
 
+    def positions(self) -> dict[Partition, int]:
+        if not isinstance(self.membership, ShareGroup):
+            return {partition: commit.offset for partition, commit in self.offsets.items()}
+        starts = {each: state.progress()[0] for each, state in self.membership.partitions.items()}
+        return {partition: offset for partition, offset in starts.items() if offset >= 0}
+
     def is_unstable(self, partition: Partition) -> bool:
         return any(partition in offsets for offsets in self.pending.values())
 
@@ -68,3 +78,5 @@ class Group:
         for partition in partitions:
             for offsets in (self.offsets, *self.pending.values()):
                 offsets.pop(partition, None)
+            if isinstance(self.membership, ShareGroup):
+                self.membership.forget(partition)

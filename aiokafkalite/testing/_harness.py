@@ -117,6 +117,15 @@ class Harness:
         """Delete a topic and the offsets committed for it."""
         self._do(lambda: self._state.delete_topic(self._cluster.topic(name)))
 
+    def configure_group(self, group_id: str, config: Mapping[str, object]) -> None:
+        """Change settings such as `share.auto.offset.reset`. The group need not exist yet."""
+
+        def change() -> None:
+            found = self._state.group_config(group_id)
+            found.replace({**found.overrides, **config})
+
+        self._do(change)
+
     def records(
         self, topic: str, partition: int | None = None, *, read_committed: bool = True
     ) -> "list[ConsumerRecord[bytes, bytes]]":
@@ -133,13 +142,16 @@ class Harness:
         return self._do(read)
 
     def committed(self, group_id: str) -> dict[TopicPartition, int]:
-        """Return a group's committed offsets, which are none if there is no such group."""
+        """Return a group's committed offsets, which are none if there is no such group.
+
+        Those of a share group are its start offsets, before which every record is settled.
+        """
 
         def read() -> dict[TopicPartition, int]:
             group = self._state.groups.get(group_id)
             return {
-                TopicPartition(partition.topic.name, partition.index): commit.offset
-                for partition, commit in (group.offsets.items() if group else ())
+                TopicPartition(partition.topic.name, partition.index): offset
+                for partition, offset in (group.positions().items() if group else ())
             }
 
         return self._do(read)

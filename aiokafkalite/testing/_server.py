@@ -123,7 +123,9 @@ class Server:
         task.add_done_callback(self._finish)
 
     def _finish(self, task: asyncio.Task[None]) -> None:
-        self._connections.pop(task).socket.close()
+        connection = self._connections.pop(task)
+        connection.socket.close()
+        self._state.disconnect(connection.id)
         if not task.cancelled() and (error := task.exception()):
             context = {"message": "The embedded broker failed on a request", "exception": error}
             task.get_loop().call_exception_handler(context)

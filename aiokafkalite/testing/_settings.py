@@ -1,8 +1,8 @@
-"""The settings of the brokers and of each topic, under Kafka's names."""
+"""The settings of the brokers and of each topic and group, under Kafka's names."""
 
 import difflib
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple, get_origin
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_origin
 
 import msgspec
 
@@ -13,10 +13,13 @@ from aiokafkalite.testing._refusal import Refusal, require
 _Positive = Annotated[int, msgspec.Meta(ge=1)]
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Limit = Annotated[int, msgspec.Meta(ge=-1)]
+_DeliveryLimit = Annotated[int, msgspec.Meta(ge=2, le=10)]
+_LockLimit = Annotated[int, msgspec.Meta(ge=100, le=4000)]
+_LockDuration = Annotated[int, msgspec.Meta(ge=1, le=3_600_000)]
 _INT32_MAX, _INT64_MAX = 2**31 - 1, 2**63 - 1
 
 # Where a value comes from, as DescribeConfigs reports it.
-_FROM_TOPIC, _FROM_BROKER, _FROM_DEFAULT = 1, 4, 5
+_FROM_TOPIC, _FROM_BROKER, _FROM_DEFAULT, _FROM_GROUP = 1, 4, 5, 8
 
 
 class ConfigEntry(NamedTuple):
@@ -34,7 +37,7 @@ def _text(value: object) -> str:
 
 
 class BrokerSettings(msgspec.Struct, frozen=True, rename=_dotted):
-    """Kafka's defaults, except for the three that say otherwise."""
+    """Kafka's defaults, except for those that say otherwise."""
 
     auto_create_topics_enable: bool = True
     default_replication_factor: _Positive = 1  # but see `parse`
@@ -44,6 +47,12 @@ class BrokerSettings(msgspec.Struct, frozen=True, rename=_dotted):
     group_max_session_timeout_ms: _Positive = 1_800_000
     group_max_size: _Positive = _INT32_MAX
     group_min_session_timeout_ms: _Count = 500  # Kafka: 6000
+    group_share_delivery_count_limit: _DeliveryLimit = 5
+    group_share_heartbeat_interval_ms: _Positive = 100  # Kafka: 5000
+    group_share_max_size: _Positive = 200
+    group_share_partition_max_record_locks: _LockLimit = 2000
+    group_share_record_lock_duration_ms: _LockDuration = 30_000
+    group_share_session_timeout_ms: _Positive = 45_000
     max_incremental_fetch_session_cache_slots: _Count = 1000
     message_max_bytes: _Count = 1_048_588
     min_insync_replicas: _Positive = 1
@@ -107,54 +116,93 @@ _TOPIC_SETTINGS: dict[str, tuple[Any, object]] = {
     "unclean.leader.election.enable": (bool, False),
 }
 
+# A group's settings likewise. None stands for the broker's setting of that name after "group.".
+_GROUP_SETTINGS: dict[str, tuple[Any, object]] = {
+    "share.auto.offset.reset": (Literal["earliest", "latest"], "latest"),
+    "share.delivery.count.limit": (_DeliveryLimit, None),
+    "share.heartbeat.interval.ms": (_Positive, None),
+    "share.isolation.level": (Literal["read_committed", "read_uncommitted"], "read_uncommitted"),
+    "share.partition.max.record.locks": (_LockLimit, None),
+    "share.record.lock.duration.ms": (_LockDuration, None),
+    "share.renew.acknowledge.enable": (bool, True),
+    "share.session.timeout.ms": (_Positive, None),
+}
 
-def is_list(name: str) -> bool:
-    """Whether a topic setting holds several values, separated by commas."""
-    return name in _TOPIC_SETTINGS and get_origin(_TOPIC_SETTINGS[name][0]) is list
 
+class Config:
+    """The settings of a topic or a group. Like Kafka, it keeps them as text."""
 
-class TopicConfig:
-    """A topic's settings. Like Kafka, it keeps them as text."""
+    _kind: ClassVar[str]
+    _source: ClassVar[int]
+    _known: ClassVar[dict[str, tuple[Any, object]]]
 
-    def __init__(self, broker: BrokerSettings, overrides: Mapping[str, object]) -> None:
-        self.overrides = {name: _checked(name, value) for name, value in overrides.items()}
-        self._inherited = {
-            "max.message.bytes": broker.message_max_bytes,
-            "min.insync.replicas": broker.min_insync_replicas,
-        }
+    def __init__(self, inherited: Mapping[str, object], overrides: Mapping[str, object]) -> None:
+        self.overrides = self.checked(overrides)
+        self._inherited = inherited
 
-    @property
-    def uses_append_time(self) -> bool:
-        return self.text("message.timestamp.type") == "LogAppendTime"
+    def checked(self, overrides: Mapping[str, object]) -> dict[str, str]:
+        return {name: self._parsed(name, value) for name, value in overrides.items()}
+
+    def replace(self, overrides: Mapping[str, object]) -> None:
+        self.overrides = self.checked(overrides)
+
+    def is_list(self, name: str) -> bool:
+        """Whether a setting holds several values, separated by commas."""
+        return name in self._known and get_origin(self._known[name][0]) is list
 
     def text(self, name: str) -> str:
-        default = self._inherited.get(name, _TOPIC_SETTINGS[name][1])
+        default = self._inherited.get(name, self._known[name][1])
         return self.overrides.get(name, _text(default))
 
     def number(self, name: str) -> int:
         return int(self.text(name))
 
     def entries(self) -> list[ConfigEntry]:
-        sources = dict.fromkeys(self.overrides, _FROM_TOPIC)
+        sources = dict.fromkeys(self.overrides, self._source)
         return [
             ConfigEntry(name, self.text(name), sources.get(name, _FROM_DEFAULT))
-            for name in _TOPIC_SETTINGS
+            for name in self._known
         ]
 
+    def _parsed(self, name: str, value: object) -> str:
+        if name not in self._known:
+            near = difflib.get_close_matches(name, self._known, 1)
+            hint = "".join(f" Did you mean {each}?" for each in near)
+            message = f"There is no {self._kind} setting {name}.{hint}"
+            raise Refusal(ErrorCode.INVALID_CONFIG, message)
+        require(value is not None, ErrorCode.INVALID_CONFIG, f"{name} needs a value")
+        text, is_list = _text(value).strip(), self.is_list(name)
+        given = [item.strip() for item in text.split(",") if item] if is_list else text
+        try:
+            parsed = msgspec.convert(given, self._known[name][0], strict=False)
+        except msgspec.ValidationError as error:
+            message = f"Invalid value {text} for {name}: {error}"
+            raise Refusal(ErrorCode.INVALID_CONFIG, message) from None
+        return ",".join(parsed) if is_list else _text(parsed)
 
-def _checked(name: str, value: object) -> str:
-    if name not in _TOPIC_SETTINGS:
-        hint = "".join(
-            f" Did you mean {near}?" for near in difflib.get_close_matches(name, _TOPIC_SETTINGS, 1)
-        )
-        raise Refusal(ErrorCode.INVALID_CONFIG, f"There is no topic setting {name}.{hint}")
-    require(value is not None, ErrorCode.INVALID_CONFIG, f"{name} needs a value")
-    text = _text(value).strip()
-    given = [item.strip() for item in text.split(",") if item] if is_list(name) else text
-    try:
-        parsed = msgspec.convert(given, _TOPIC_SETTINGS[name][0], strict=False)
-    except msgspec.ValidationError as error:
-        raise Refusal(
-            ErrorCode.INVALID_CONFIG, f"Invalid value {text} for {name}: {error}"
-        ) from None
-    return ",".join(parsed) if is_list(name) else _text(parsed)
+
+class TopicConfig(Config):
+    _kind, _source, _known = "topic", _FROM_TOPIC, _TOPIC_SETTINGS
+
+    def __init__(self, broker: BrokerSettings, overrides: Mapping[str, object]) -> None:
+        inherited = {
+            "max.message.bytes": broker.message_max_bytes,
+            "min.insync.replicas": broker.min_insync_replicas,
+        }
+        super().__init__(inherited, overrides)
+
+    @property
+    def uses_append_time(self) -> bool:
+        return self.text("message.timestamp.type") == "LogAppendTime"
+
+
+class GroupConfig(Config):
+    _kind, _source, _known = "share group", _FROM_GROUP, _GROUP_SETTINGS
+
+    def __init__(self, broker: BrokerSettings) -> None:
+        values = msgspec.to_builtins(broker).items()
+        super().__init__({name.removeprefix("group."): value for name, value in values}, {})
+
+    @property
+    def lock_duration_ms(self) -> int:
+        return self.number("share.record.lock.duration.ms")

@@ -15,11 +15,6 @@ pytestmark = pytest.mark.min_kafka("4.2")
 RESET = "share.auto.offset.reset"
 
 
-@pytest.fixture
-def broker(real_broker):
-    return real_broker
-
-
 async def test_a_group_has_settings_before_it_exists(admin, group):
     await admin.alter_configs(group=group, config={RESET: "earliest"})
     entry = (await admin.describe_configs(group=group))[RESET]

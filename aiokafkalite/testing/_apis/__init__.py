@@ -14,6 +14,8 @@ from aiokafkalite.testing._apis import (
     offsets,
     produce,
     security,
+    share_fetch,
+    share_groups,
     topics,
     transactions,
 )
@@ -29,6 +31,8 @@ HANDLERS: Handlers = {
     **offsets.HANDLERS,
     **produce.HANDLERS,
     **security.HANDLERS,
+    **share_fetch.HANDLERS,
+    **share_groups.HANDLERS,
     **topics.HANDLERS,
     **transactions.HANDLERS,
 }

@@ -1,13 +1,13 @@
-"""DescribeConfigs for topics and brokers, and IncrementalAlterConfigs for topics."""
+"""DescribeConfigs for topics, groups and brokers, and IncrementalAlterConfigs for the first two."""
 
 from aiokafkalite._codes import ErrorCode
 from aiokafkalite._protocol.messages import describe_configs, incremental_alter_configs
 from aiokafkalite.testing._call import Call, Handlers, reporting
 from aiokafkalite.testing._cluster import check_name
 from aiokafkalite.testing._refusal import require
-from aiokafkalite.testing._settings import ConfigEntry, TopicConfig, is_list
+from aiokafkalite.testing._settings import Config, ConfigEntry
 
-_TOPIC, _BROKER = 2, 4
+_TOPIC, _BROKER, _GROUP = 2, 4, 32
 _SET, _DELETE, _APPEND, _SUBTRACT = range(4)
 
 
@@ -40,13 +40,22 @@ def _entries(call: Call, resource: describe_configs.DescribeConfigsResource) -> 
     name = resource.resource_name
     if resource.resource_type == _TOPIC:
         check_name(name)
-        return call.cluster.topic(name).config.entries()
+    if resource.resource_type in (_TOPIC, _GROUP):
+        return _config(call, resource.resource_type, name).entries()
     require(
         resource.resource_type == _BROKER and name in ("", str(call.node)),
         ErrorCode.INVALID_REQUEST,
-        f"Broker {call.node} describes only topics and itself",
+        f"Broker {call.node} describes only topics, groups and itself",
     )
     return call.state.settings.entries(call.node) if name else []
+
+
+def _config(call: Call, resource_type: int, name: str) -> Config:
+    if resource_type == _TOPIC:
+        return call.cluster.topic(name).config
+    message = "The embedded broker alters only topics and groups that have a name"
+    require(resource_type == _GROUP and name, ErrorCode.INVALID_REQUEST, message)
+    return call.state.group_config(name)
 
 
 def _incremental_alter_configs(
@@ -62,17 +71,15 @@ def _incremental_alter_configs(
         response.responses.append(result)
         with reporting(result):
             call.check()
-            message = "The embedded broker alters only topics"
-            require(resource.resource_type == _TOPIC, ErrorCode.INVALID_REQUEST, message)
-            topic = call.cluster.topic(resource.resource_name)
-            altered = TopicConfig(call.state.settings, _altered(topic.config, resource.configs))
+            config = _config(call, resource.resource_type, resource.resource_name)
+            altered = config.checked(_altered(config, resource.configs))
             if not request.validate_only:
-                topic.config = altered
+                config.replace(altered)
     return response
 
 
 def _altered(
-    config: TopicConfig, changes: list[incremental_alter_configs.AlterableConfig]
+    config: Config, changes: list[incremental_alter_configs.AlterableConfig]
 ) -> dict[str, str]:
     overrides = dict(config.overrides)
     names = {change.name for change in changes}
@@ -85,7 +92,7 @@ def _altered(
         require(change.value is not None, ErrorCode.INVALID_REQUEST, f"{name} needs a value")
         if operation != _SET:
             require(operation in (_APPEND, _SUBTRACT), ErrorCode.INVALID_REQUEST)
-            require(is_list(name), ErrorCode.INVALID_CONFIG, f"{name} is not a list")
+            require(config.is_list(name), ErrorCode.INVALID_CONFIG, f"{name} is not a list")
             old, given = config.text(name).split(","), value.split(",")
             kept = old + given if operation == _APPEND else [x for x in old if x not in given]
             value = ",".join(filter(None, dict.fromkeys(kept)))

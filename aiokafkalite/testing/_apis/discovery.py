@@ -32,7 +32,11 @@ def _api_versions(
 
 
 def _add_features(call: Call, response: api_versions.ApiVersionsResponse) -> None:
-    levels = {"group.version": 1, "transaction.version": call.state.settings.transaction_version}
+    levels = {
+        "group.version": 1,
+        "share.version": 1,
+        "transaction.version": call.state.settings.transaction_version,
+    }
     response.finalized_features_epoch = 0
     for name, level in levels.items():
         if level:

@@ -11,15 +11,15 @@ from aiokafkalite._protocol.messages import (
 )
 from aiokafkalite.testing._call import Call, Handlers, reporting
 from aiokafkalite.testing._classic_group import ClassicGroup, Phase
-from aiokafkalite.testing._cluster import HOST, Partition
+from aiokafkalite.testing._cluster import CLIENT_HOST, Partition
 from aiokafkalite.testing._consumer_group import ConsumerGroup, by_topic
+from aiokafkalite.testing._groups import Membership
 from aiokafkalite.testing._refusal import Refusal, require
 
-_CLIENT_HOST = f"/{HOST}"
 _CONSUMER_MEMBER = 1
 
 
-def _membership(call: Call, group_id: str) -> ClassicGroup | ConsumerGroup | None:
+def _membership(call: Call, group_id: str) -> Membership | None:
     call.check_coordinator(group_id)
     group = call.state.groups.get(group_id)
     return group.membership if group else None
@@ -77,7 +77,7 @@ def _describe_classic(group: ClassicGroup, result: describe_groups.DescribedGrou
             member_id=member.id,
             group_instance_id=member.instance_id,
             client_id=member.client_id,
-            client_host=_CLIENT_HOST,
+            client_host=CLIENT_HOST,
             member_metadata=member.protocols[group.protocol] if is_stable else b"",
             member_assignment=member.assignment if is_stable else b"",
         )
@@ -113,7 +113,7 @@ def _describe_consumer(
             rack_id=member.rack_id,
             member_epoch=member.epoch,
             client_id=member.client_id,
-            client_host=_CLIENT_HOST,
+            client_host=CLIENT_HOST,
             subscribed_topic_names=member.topic_names,
             subscribed_topic_regex=member.regex,
             assignment=_assignment(member.assigned),

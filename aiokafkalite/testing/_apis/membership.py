@@ -55,6 +55,8 @@ async def _join_group(
             if isinstance(group.membership, ConsumerGroup):
                 require(not group.membership.members, ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
                 group.membership = ClassicGroup(settings.group_max_size)
+            is_classic = isinstance(group.membership, ClassicGroup)
+            require(is_classic, ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
         classic = _classic_group(call, request.group_id)
         response = await classic.join(request, call.version, call.client_id)
     if response.error_code and call.version >= 7:
@@ -123,6 +125,8 @@ def _consumer_group(call: Call, request: ConsumerGroupHeartbeatRequest) -> Consu
             "This is a classic group, and the embedded broker converts only empty groups",
         )
         group.membership = ConsumerGroup(call.cluster)
+    if not isinstance(group.membership, ConsumerGroup):
+        raise Refusal(ErrorCode.GROUP_ID_NOT_FOUND, f"{group.id!r} is a share group")
     return group.membership
 
 
