@@ -16,6 +16,7 @@ from ._connection import Config, connected
 from ._formats import Record, render_escaped, render_json, render_raw
 from ._output import Output
 from ._running import race, run
+from ._share import ShareDownload
 from ._terminal import tell
 
 _COMMIT_INTERVAL = 1
@@ -37,6 +38,7 @@ _COMMIT_TIMEOUT = 10
     "-n", "--max-records", type=click.IntRange(1), metavar="N", help="Stop after N records."
 )
 @click.option("-g", "--group", metavar="GROUP", help="Join a group, and commit what is printed.")
+@click.option("--share", is_flag=True, help="GROUP is a share group: accept what is printed.")
 @_options.partitions_option(help="Read only this partition. May be repeated.")
 @click.option(
     "-K",
@@ -56,6 +58,7 @@ def consume(
     until_end: bool,
     max_records: int | None,
     group: str | None,
+    share: bool,
     partitions: Sequence[int],
     key_separator: bytes | None,
     as_json: bool,
@@ -68,6 +71,15 @@ def consume(
     _options.at_most_one({"--from-beginning": from_beginning, "--offset": offset, "--since": since})
     _options.at_most_one({"--group": group, "--partition": partitions or None})
     _options.at_most_one({"--json": as_json, "--key-separator": key_separator})
+    if share:
+        if group is None:
+            raise click.UsageError("--share needs a --group")
+        _options.at_most_one(
+            {"--share": share, "--offset": offset, "--since": since, "--until-end": until_end}
+        )
+        download = ShareDownload(config, topic, group, _renderer(as_json, key_separator))
+        run(download.run(from_beginning, max_records))
+        return
     is_from_past = from_beginning or until_end or offset is not None or since is not None
     # The file may be an application's: a look at its topic must not join or move its group.
     consumer = Consumer.from_config(

@@ -1,6 +1,7 @@
 """The `groups` commands."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import click
@@ -15,7 +16,7 @@ from ._tables import print_json, print_line, print_table
 
 @click.group()
 def groups() -> None:
-    """List groups, show their lag and reset their offsets."""
+    """List groups, show their lag, reset their offsets and delete them."""
 
 
 @groups.command("list")
@@ -102,6 +103,24 @@ def reset(
     print_table(["TOPIC", "PARTITION", "OLD", "NEW", "START", "END"], moves)
     print_line()
     print_line("The offsets are reset." if execute else "Nothing changed. Add --execute to apply.")
+
+
+@groups.command()
+@click.argument("group")
+@_options.yes_option
+@_options.json_option
+@connected
+def delete(config: Config, group: str, yes: bool, as_json: bool) -> None:
+    """Delete GROUP, which must have no members, and its offsets."""
+    if not yes:
+        question = f"Delete {group} and its offsets from {config['bootstrap.servers']}?"
+        look_up = partial(administer, config, lambda admin: admin.describe_group(group))
+        _options.confirm_deletion("group", group, question, look_up)
+    administer(config, lambda admin: admin.delete_group(group))
+    if as_json:
+        print_json({"group": group, "deleted": True})
+    else:
+        print_line(f"Deleted {group}")
 
 
 async def _describe(admin: Admin, group: str) -> dict[str, Any]:

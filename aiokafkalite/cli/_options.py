@@ -2,8 +2,9 @@
 
 import os
 import re
+import sys
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
 from functools import partial
 
@@ -11,13 +12,16 @@ import click
 
 from aiokafkalite import TopicPartition
 
-from ._terminal import counted
+from ._terminal import counted, escape
 
 OFFSET = click.IntRange(0)
 PARTITION = click.IntRange(0)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+yes_option = click.option(
+    "-y", "--yes", is_flag=True, help="Do not ask. Needed without a terminal."
+)
 partitions_option = partial(
     click.option, "-p", "--partition", "partitions", type=PARTITION, multiple=True, metavar="N"
 )
@@ -59,6 +63,15 @@ def at_most_one(options: Mapping[str, object]) -> int:
     if len(given) > 1:
         raise click.UsageError(f"{' and '.join(given)} cannot be used together")
     return len(given)
+
+
+def confirm_deletion(kind: str, name: str, question: str, look_up: Callable[[], object]) -> None:
+    """Ask on the terminal, once `look_up` has shown that there is something to delete."""
+    if not sys.stdin.isatty():
+        raise click.UsageError(f"There is no terminal to ask on: pass --yes to delete the {kind}")
+    look_up()
+    if not click.confirm(escape(question), err=True):
+        raise click.ClickException(f"{name} was not deleted")
 
 
 def choose_partitions(topic: str, count: int, chosen: Collection[int]) -> list[TopicPartition]:

@@ -1,7 +1,7 @@
 """The `topics` commands."""
 
-import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import click
@@ -13,7 +13,7 @@ from aiokafkalite.errors import TopicAuthorizationFailedError
 from . import _options
 from ._connection import Config, administer, connected
 from ._tables import print_json, print_line, print_table
-from ._terminal import counted, escape, tell
+from ._terminal import counted, tell
 
 
 @click.group()
@@ -103,18 +103,15 @@ def add_partitions(config: Config, topic: str, total: int, as_json: bool) -> Non
 
 @topics.command()
 @click.argument("topic")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask. Needed without a terminal.")
+@_options.yes_option
 @_options.json_option
 @connected
 def delete(config: Config, topic: str, yes: bool, as_json: bool) -> None:
     """Delete TOPIC and all its records."""
     if not yes:
-        if not sys.stdin.isatty():
-            raise click.UsageError("There is no terminal to ask on: pass --yes to delete the topic")
-        administer(config, lambda admin: admin.describe_topic(topic))
         question = f"Delete {topic} and all its records from {config['bootstrap.servers']}?"
-        if not click.confirm(escape(question), err=True):
-            raise click.ClickException(f"{topic} was not deleted")
+        look_up = partial(administer, config, lambda admin: admin.describe_topic(topic))
+        _options.confirm_deletion("topic", topic, question, look_up)
     administer(config, lambda admin: admin.delete_topic(topic))
     if as_json:
         print_json({"topic": topic, "deleted": True})

@@ -36,6 +36,17 @@ def test_deleting_asks_on_a_terminal_and_refuses_elsewhere(cli, embedded):
     assert embedded.request_count("DeleteTopics") == 1
 
 
+async def test_deleting_a_group_asks_too(cli, embedded):
+    async with Admin(bootstrap_servers=embedded.bootstrap_servers) as admin:
+        await admin.alter_group_offsets("g", {TopicPartition("t", 0): 0})
+    assert "--yes to delete the group" in cli("groups", "delete", "g", input=b"y\n").error(2)
+    assert embedded.committed("g")
+    terminal = cli.terminal("groups", "delete", "g")
+    terminal.answer(b"[y/N]", b"y\n")
+    assert terminal.screen().endswith("Deleted g\n")
+    assert not embedded.committed("g")
+
+
 def test_a_partition_without_a_leader_is_shown(cli, embedded):
     embedded.move_leader("t", 0, None)
     assert rows(cli.terminal("topics", "describe", "t").screen())[2][:2] == ["0", "-"]
