@@ -90,14 +90,13 @@ class SharePartition:
         config, found = self._config, Acquisition()
         deadline = now() + config.lock_duration_ms / 1000
         limit = config.number("share.delivery.count.limit")
-        window_end = self._start_offset + config.number("share.partition.max.record.locks")
+        window = config.number("share.partition.max.record.locks")
         for batch, offset in self._on_offer(found):
             is_new_batch = not found.batches or found.batches[-1] is not batch
             if is_new_batch and found.count and found.size + len(batch.data) > limits.size:
                 break
-            is_past_window = offset >= max(window_end, self._next_offset)
-            if is_past_window and not self._unsettled:  # Only holes came before it.
-                window_end, is_past_window = window_end + offset - self._start_offset, False
+            window_end = next(iter(self._unsettled), offset) + window
+            is_past_window = batch.base_offset >= max(window_end, self._next_offset)
             is_full = found.count >= limits.records or is_past_window
             if is_full and (is_new_batch or limits.is_exact):
                 break

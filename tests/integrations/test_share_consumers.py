@@ -15,11 +15,6 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.min_kafka("4.2")
 
 
-@pytest.fixture
-def broker(real_broker):
-    return real_broker
-
-
 def service_on(broker):
     return KafkaService(lambda: Client(bootstrap_servers=broker.bootstrap_servers))
 

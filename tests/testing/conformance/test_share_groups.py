@@ -254,11 +254,12 @@ async def test_a_record_comes_alone_on_its_last_delivery_and_then_no_more(queue)
 
 
 async def test_one_held_record_stops_its_partition_a_window_later(queue):
-    first, second = await queue(60, 60, config={"share.partition.max.record.locks": 100})
+    first, second = await queue(1, 59, 60, 20, config={"share.partition.max.record.locks": 100})
     await first.take(1)
-    assert await second.take(500) == times(1, 1, 100)
-    assert await second.take(500, (1, 99, ACCEPT), wait=0) == {}
-    assert await first.take(500, (0, 0, ACCEPT)) == times(1, 100, 120)
+    taken = await second.take(500) | await second.take(500, wait=200)
+    assert taken == times(1, 1, 120)  # The batch in which the window ends is on offer to its end.
+    assert await second.take(500, (1, 119, ACCEPT), wait=200) == {}
+    assert await first.take(500, (0, 0, ACCEPT)) == times(1, 120, 140)
 
 
 async def test_markers_are_acquired_and_aborted_records_are_not(queue, broker):
@@ -283,6 +284,9 @@ async def test_a_group_starts_at_its_first_fetch_and_moves_only_when_empty(queue
     await wire.produce(first.topic, batch_of(2))
     assert await first.take() == times(1, 4, 6)
     assert await first.ack((4, 5, ACCEPT), epoch=-1) == 0
+    # Kafka's leader goes by its cached state for as long as a session's connection is open.
+    first.wire.writer.transport.abort()
+    first.wire = wire
 
     alter = alter_share_group_offsets
     partitions = [alter.AlterShareGroupOffsetsRequestPartition(start_offset=3)]
