@@ -50,9 +50,6 @@ _PARTITION_ERRORS = (
 async def _share_fetch(call: Call, request: ShareFetchRequest) -> ShareFetchResponse:
     response = ShareFetchResponse()
     with reporting(response):
-        limits = request.max_wait_ms, request.min_bytes, request.max_bytes, request.max_records
-        message = "A fetch that renews locks must have zero for its wait and limits"
-        require(not (request.is_renew_ack and any(limits)), ErrorCode.INVALID_REQUEST, message)
         session = _session(call, request)
         forgotten = [
             ShareKey(topic.topic_id, index)
@@ -86,6 +83,10 @@ def _share_acknowledge(call: Call, request: ShareAcknowledgeRequest) -> ShareAck
 def _session(call: Call, request: _Request) -> ShareSession:
     if call.ordered_error not in _PARTITION_ERRORS:
         call.check()
+    if isinstance(request, ShareFetchRequest) and request.is_renew_ack:
+        limits = request.max_wait_ms, request.min_bytes, request.max_bytes, request.max_records
+        message = "A fetch that renews locks must have zero for its wait and limits"
+        require(not any(limits), ErrorCode.INVALID_REQUEST, message)
     group_id, member_id = request.group_id or "", request.member_id or ""
     is_named = group_id and 0 < len(member_id) <= _MAX_MEMBER_ID_LENGTH
     require(is_named, ErrorCode.INVALID_REQUEST, "The group id or the member id is invalid")
