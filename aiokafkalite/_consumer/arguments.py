@@ -23,7 +23,7 @@ ToCommit: TypeAlias = (
 )
 
 _YEAR = 366 * 24 * 3600
-_LISTENER_METHODS = ("on_partitions_assigned", "on_partitions_revoked", "on_partitions_lost")
+LISTENER_METHODS = ("on_partitions_assigned", "on_partitions_revoked", "on_partitions_lost")
 
 
 def some_partitions(value: object) -> list[TopicPartition]:
@@ -50,10 +50,10 @@ def topic_pattern(value: str | re.Pattern[str]) -> re.Pattern[str]:
 
 
 def check_listener(listener: object) -> None:
-    is_listener = any(callable(getattr(listener, name, None)) for name in _LISTENER_METHODS)
+    is_listener = any(callable(getattr(listener, name, None)) for name in LISTENER_METHODS)
     if listener is not None and (isinstance(listener, type) or not is_listener):
         raise ArgumentTypeError(
-            f"listener must be an object with one or more of {', '.join(_LISTENER_METHODS)}"
+            f"listener must be an object with one or more of {', '.join(LISTENER_METHODS)}"
         )
 
 

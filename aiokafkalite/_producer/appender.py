@@ -202,6 +202,26 @@ class RecordAppender:
 
         return checked
 
+    def append_admitted(self, records: list[tuple[Any, ...]], need: int) -> list[Delivery]:
+        """Append serialized and checked records, for which `Admission.room` has `need` bytes."""
+        accumulator, deliveries = self._accumulator, []
+        packer, append = accumulator.packer, accumulator.packer.append
+        accumulator.memory.take(need)  # Or the first batches would grow into the room of the rest.
+        packer.begin_slice(2**60, len(records))
+        try:
+            for record in records:
+                if (delivery := append(*record)) is None:
+                    topic, value, key, partition, timestamp, headers, callback = record
+                    size = pack.record_size(value, key, headers)
+                    fields = value, key, timestamp, headers, callback
+                    known = accumulator.topics[topic]
+                    delivery = accumulator.append(known, partition, size, fields, now())
+                deliveries.append(delivery)
+        finally:
+            packer.end_slice()
+            accumulator.memory.release(need)
+        return deliveries
+
     def _checked_size(self, topic: str, size: int) -> int:
         if pack.HEADER_SIZE + size > (limit := self._accumulator.size_limit):
             is_request = limit == self._settings["max_request_size"]

@@ -48,7 +48,7 @@ class ProducerCore(ClientCore):
         )
         self.accumulator, self._callbacks = accumulator, accumulator.callbacks
         self.admission = admission = Admission(accumulator, settings["max_block_ms"])
-        self._topics = ProducerMetadata(accumulator, admission, router.metadata, host, settings)
+        self.topics = ProducerMetadata(accumulator, admission, router.metadata, host, settings)
         self._sender = Sender(
             accumulator, alarm, router, lifecycle, settings, state, self._on_denial
         )
@@ -60,7 +60,7 @@ class ProducerCore(ClientCore):
                 driver, self._callbacks, lifecycle, settings, self._sender.cause_of_delay
             )
         self.appender = RecordAppender(
-            self._topics, admission, accumulator, self.transactions, lifecycle, settings, hooks
+            self.topics, admission, accumulator, self.transactions, lifecycle, settings, hooks
         )
 
     async def open(self) -> None:
@@ -106,7 +106,7 @@ class ProducerCore(ClientCore):
             return
         self._is_aborted, cause = True, self._sender.cause_of_delay()
         self._sender.close()
-        self._topics.close()
+        self.topics.close()
         self.admission.close(error)
         if cause is not None and error is not self._lifecycle.failure:
             error = ClientStateError(f"{error}. The last error: {cause}")

@@ -74,7 +74,7 @@ def _unshare_epoll(loop: Any) -> None:
     """Or else a child that closes the loop would take its wake-up pipe from the parent's too."""
     if hasattr(loop, "_get_backend_id"):
         shared = loop._get_backend_id()  # uvloop
-    elif isinstance(getattr(loop, "_selector", None), selectors.EpollSelector):
+    elif isinstance(getattr(loop, "_selector", None), getattr(selectors, "EpollSelector", ())):
         shared = loop._selector.fileno()
     else:
         return

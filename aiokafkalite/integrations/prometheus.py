@@ -11,6 +11,7 @@ from .._optional import require
 from .._producer.producer import Producer
 from .._share.consumer import ShareConsumer
 from ..errors import ArgumentTypeError
+from ..sync._client import BaseClient as BlockingClient
 from ._service import KafkaService
 
 require("prometheus_client", "prometheus")
@@ -95,9 +96,11 @@ class KafkaCollector(Collector):
     may scrape it. Clients with the same labels are added up.
     """
 
-    def __init__(self, *clients_or_services: _Client | KafkaService[Any, Any]) -> None:
+    def __init__(
+        self, *clients_or_services: _Client | BlockingClient[Any] | KafkaService[Any, Any]
+    ) -> None:
         for source in clients_or_services:
-            if not isinstance(source, BaseClient | KafkaService):
+            if not isinstance(source, BaseClient | BlockingClient | KafkaService):
                 raise ArgumentTypeError(
                     "KafkaCollector takes clients and KafkaServices, each as an argument of its "
                     f"own, not {type(source).__name__}"
@@ -112,7 +115,8 @@ class KafkaCollector(Collector):
         """Read each client's `metrics()`."""
         clients: dict[_Client, None] = {}
         for source in self._sources:
-            members = source._clients() if isinstance(source, KafkaService) else [source]
+            held = source._current() if isinstance(source, BlockingClient) else source
+            members = held._clients() if isinstance(held, KafkaService) else [held]
             clients.update(dict.fromkeys(members))
         readings: dict[tuple[str, _Figure], _Samples] = defaultdict(lambda: defaultdict(list))
         for kind, figure, labels, value in _read(clients):

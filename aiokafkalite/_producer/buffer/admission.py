@@ -70,6 +70,10 @@ class Admission:
             self._end_round_soon()
         return need <= self._memory.free
 
+    def room(self) -> int:
+        """Return the bytes that may be queued now without overtaking anybody."""
+        return 0 if self._line or self._is_closed or self.denial else self._memory.free
+
     async def wait(
         self, need: int, topic: str | None, explain: Callable[[str], BaseException]
     ) -> None:

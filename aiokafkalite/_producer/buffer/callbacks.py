@@ -41,6 +41,12 @@ class Callbacks:
     def is_idle(self) -> bool:
         return not self._queue
 
+    @property
+    def is_at_end_of_batch(self) -> bool:
+        """Whether the running callback is the last of its batch."""
+        head = self._queue[0]
+        return isinstance(head, ProducerBatch) and self._position >= len(head.callbacks)
+
     def refuse_caller(self, method: str) -> None:
         if self.is_caller:
             raise ClientStateError(

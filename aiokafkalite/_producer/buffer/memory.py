@@ -20,6 +20,9 @@ class BufferMemory:
     The balance lives in the packer, which charges for callbacks itself.
     """
 
+    OVERHEAD = pack.HEADER_SIZE + BATCH_OVERHEAD + pack.CALLBACK_COST
+    """The most that queueing a record can take beyond its size."""
+
     def __init__(self, total: int, packer: "pack.Packer[Delivery]", batch_size: int) -> None:
         self.total = total
         self.held_by_callbacks = 0
@@ -34,7 +37,7 @@ class BufferMemory:
 
     def need(self, record_size: int) -> int:
         """Return the most that queueing a record can take. An empty buffer admits any record."""
-        need = record_size + pack.HEADER_SIZE + BATCH_OVERHEAD + pack.CALLBACK_COST
+        need = record_size + self.OVERHEAD
         return need if need < self.total else self.total
 
     def allocate(self, batch: ProducerBatch, needed: int, wished: int) -> None:

@@ -46,9 +46,13 @@ class Compressor:
             self._allowance -= size
             batch.replace_data(self._compressed(batch.data))
             return
-        batch.replace_data(batch.data, ready_at=NEVER)
         loop = asyncio.get_running_loop()
-        job = loop.run_in_executor(self._thread, self._compressed, batch.data)
+        try:
+            job = loop.run_in_executor(self._thread, self._compressed, batch.data)
+        except RuntimeError:  # Executors take no work once the main thread has ended.
+            batch.replace_data(self._compressed(batch.data))
+            return
+        batch.replace_data(batch.data, ready_at=NEVER)
         self._jobs.add(job)
         job.add_done_callback(partial(self._finish, queue, batch))
 

@@ -73,6 +73,36 @@ cdef class Iteration:
 
 
 @cython.final
+cdef class BlockingIteration:
+    cdef Run run
+    cdef double grace
+    cdef object bound, acquire, release, give_way, read
+
+    def __cinit__(self, Iteration iteration not None, double grace, lock, give_way, read):
+        self.run, self.bound, self.grace = iteration.run, iteration.bound, grace
+        self.acquire, self.release = lock.acquire, lock.release
+        self.give_way, self.read = give_way, read
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        cdef Run run = self.run
+        record = None
+        if not self.acquire(False):
+            self.give_way()
+            self.acquire()
+        if run.records and self.bound is run.bound and monotonic() < run.ends_at + self.grace:
+            record = run.place.last = run.records.pop()
+        self.release()
+        if record is None:
+            record = self.read()
+            if record is None:
+                raise StopIteration
+        return record
+
+
+@cython.final
 @cython.internal
 @cython.freelist(2)
 cdef class Step:

@@ -59,3 +59,45 @@ class Iteration:
 
     async def __anext__(self) -> Any:
         return self._run.take(self._bound) or await self._read()
+
+
+class BlockingIteration:
+    """Takes from the run of `iteration` in another thread, for `grace` beyond its time slice.
+
+    The event loop holds `lock` whenever it runs. `read()` returns a record, or None at the end.
+    The compiled twin calls `give_way()` before it waits for the lock.
+    """
+
+    def __init__(
+        self,
+        iteration: Iteration,
+        grace: float,
+        lock: Any,
+        give_way: Callable[[], None],
+        read: Callable[[], Any],
+    ) -> None:
+        self._run, self._bound, self._grace = iteration._run, iteration._bound, grace
+        self._lock, self._read = lock, read
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        run, record = self._run, None
+        try:
+            with self._lock:
+                is_fresh = monotonic() < run._ends_at + self._grace
+                if is_fresh and run.records and self._bound is run._bound:
+                    # With no call among these lines, no signal handler can come between them.
+                    before = run._place.last
+                    record = run._place.last = run.records[-1]
+                    del run.records[-1]
+        except BaseException:
+            with self._lock:
+                if record is not None and run._place.last is record:
+                    run._place.last = before
+                    run.records.append(record)
+            raise
+        if record is None and (record := self._read()) is None:
+            raise StopIteration
+        return record
