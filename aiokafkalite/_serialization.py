@@ -21,9 +21,10 @@ def converter(hook: Any, method: str, *, is_key: bool) -> Converter | None:
 
     def convert(item: object, topic: str, headers: Headers) -> object:
         nonlocal latest
-        if topic is not latest.topic or headers is not latest.headers:
-            latest = tuple.__new__(SerializationContext, (topic, headers, is_key))
-        return bound(item, latest)
+        context = latest  # It is read once, since a blocking producer's threads all come here.
+        if topic is not context.topic or headers is not context.headers:
+            context = latest = tuple.__new__(SerializationContext, (topic, headers, is_key))
+        return bound(item, context)
 
     return convert
 

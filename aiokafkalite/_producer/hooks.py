@@ -29,8 +29,10 @@ class FieldSerializer:
                 raise ConfigError(f"Invalid setting {self._role}_serializer: {error}") from None
         self._convert = converter(hook, "serialize", is_key=is_key)
         # Not inherited: a subclass may have overridden `serialize`.
-        encoders = vars(type(hook)).get("_encoders", lambda _: {})(hook)
-        self.for_packer = None if hook is None else (encoders, self._begin_in_packer, self._raise)
+        encoders = self.encoders = vars(type(hook)).get("_encoders", lambda _: {})(hook)
+        self.for_packer = (
+            None if hook is None else (encoders, self._begin_in_packer, self.raise_for)
+        )
 
     def _begin_in_packer(self, item: object, topic: str, headers: object) -> Any:
         return self.begin(item, topic, () if headers is None else plain_headers(headers))
@@ -45,13 +47,13 @@ class FieldSerializer:
                 return result
             return plain_bytes(result, "Its result")
         except Exception as error:
-            self._raise(topic, error)
+            self.raise_for(topic, error)
 
     async def finish(self, pending: Awaitable[object], topic: str) -> bytes | None:
         try:
             return plain_bytes(await pending, "Its result")
         except Exception as error:
-            self._raise(topic, error)
+            self.raise_for(topic, error)
 
     async def all(
         self, items: list[object], topic: str, headers: Iterable[Headers]
@@ -68,7 +70,7 @@ class FieldSerializer:
                 slice_end = monotonic() + SLICE_SECONDS
         return results
 
-    def _raise(self, topic: str, error: Exception) -> NoReturn:
+    def raise_for(self, topic: str, error: Exception) -> NoReturn:
         if isinstance(error, SchemaRegistryError):
             raise error  # No fault of the record's: the caller may want to send it again.
         raise SerializationError(

@@ -2,11 +2,11 @@
 
 import contextlib
 import contextvars
-import itertools
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, Generic, Unpack
+from itertools import repeat
+from typing import Any, Generic, Unpack, cast
 
 from .._arguments import check_topic
 from .._config.producer import ProducerSettings
@@ -106,12 +106,10 @@ class Producer(BaseClient[AsyncProducer[Any, Any]], Generic[K, V]):
             callback = self._relayed(callback)
 
         hooks = self._hooks
-        raw_key = None if key is None else hooks.keys.begin(key, topic, pairs)
-        if raw_key is not None and type(raw_key) is not bytes:
-            raw_key = call(partial(hooks.keys.finish, raw_key, topic))
-        raw_value = hooks.values.begin(value, topic, pairs)
-        if raw_value is not None and type(raw_value) is not bytes:
-            raw_value = call(partial(hooks.values.finish, raw_value, topic))
+        raw_key: Any = key
+        if key is not None and (type(key) is not bytes or hooks.given[0] is not None):
+            raw_key = _serialize(hooks.keys, key, topic, pairs)
+        raw_value = _serialize(hooks.values, value, topic, pairs)
         if partition is None and hooks.partitioner is not None:
             partition = self._partition(topic, key, raw_key, value, raw_value)
 
@@ -162,8 +160,9 @@ class Producer(BaseClient[AsyncProducer[Any, Any]], Generic[K, V]):
             pairs = list(map(plain_headers, one_for_each(headers, "headers", count)))
         if timestamps_ms is not None:
             timestamps_ms = listed(timestamps_ms, "timestamps_ms")
-        raw_keys = _serialized(self._hooks.keys, keys, topic, pairs)
-        raw_values = _serialized(self._hooks.values, values, topic, pairs)
+        context: Any = repeat(topic), pairs or repeat(())
+        raw_keys = list(map(partial(_serialize, self._hooks.keys), keys, *context))
+        raw_values = list(map(partial(_serialize, self._hooks.values), values, *context))
         hooks = NO_HOOKS
         if partition is None and self._hooks.partitioner is not None:
             choose = partial(self._partition, topic)
@@ -287,16 +286,19 @@ async def _stop_with_callbacks(
     await thread.close(_CALLBACK_GRACE)
 
 
-def _serialized(
-    serializer: FieldSerializer, items: list[Any], topic: str, headers: list[Headers] | None
-) -> list[bytes | None]:
-    results = []
-    for item, pairs in zip(items, headers or itertools.repeat(()), strict=False):
-        result = serializer.begin(item, topic, pairs)
-        if result is not None and type(result) is not bytes:
-            result = call(partial(serializer.finish, result, topic))
-        results.append(result)
-    return results
+def _serialize(field: FieldSerializer, item: object, topic: str, headers: Headers) -> bytes | None:
+    """Serialize in this thread. Only what must be awaited, as a registry's answer, crosses."""
+    result: bytes | None
+    if (encode := field.encoders.get(type(item))) is not None:
+        try:
+            result = encode(item)
+        except Exception as error:
+            field.raise_for(topic, error)
+        return result
+    result = field.begin(item, topic, headers)
+    if result is None or type(result) is bytes:
+        return result
+    return call(partial(field.finish, cast(Any, result), topic))
 
 
 def _call_in_context(
