@@ -1,7 +1,7 @@
 """Calls the user's serializers and partitioner."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NoReturn
 
 from .._clock import monotonic
@@ -29,7 +29,8 @@ class FieldSerializer:
                 raise ConfigError(f"Invalid setting {self._role}_serializer: {error}") from None
         self._convert = converter(hook, "serialize", is_key=is_key)
         # Not inherited: a subclass may have overridden `serialize`.
-        encoders = self.encoders = vars(type(hook)).get("_encoders", lambda _: {})(hook)
+        encoders = vars(type(hook)).get("_encoders", lambda _: {})(hook)
+        self.encoders: dict[type, Callable[[Any], bytes]] = encoders
         self.for_packer = (
             None if hook is None else (encoders, self._begin_in_packer, self.raise_for)
         )

@@ -55,12 +55,13 @@ class CallbackThread:
     async def close(self, timeout: float) -> None:
         """Wait for those that are due."""
         await asyncio.sleep(0)  # Those of `add_done_callback` come an iteration late.
-        if last := list(filter(None, (self._is_used and self._hand_over(), self._last_done))):
-            await asyncio.wait(list(map(asyncio.wrap_future, last)), timeout=timeout)
+        last = self._hand_over() if self._is_used else None, self._last_done
+        if ends := [asyncio.wrap_future(each) for each in last if each is not None]:
+            await asyncio.wait(ends, timeout=timeout)
         self._thread.shutdown()
         self._done_thread.shutdown()
 
-    def _hand_over(self) -> Any:
+    def _hand_over(self) -> Future[None]:
         due, self._due = self._due, []
         return self._thread.submit(contextvars.copy_context().run, _run_all, due)
 

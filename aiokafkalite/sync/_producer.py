@@ -288,14 +288,12 @@ async def _stop_with_callbacks(
 
 def _serialize(field: FieldSerializer, item: object, topic: str, headers: Headers) -> bytes | None:
     """Serialize in this thread. Only what must be awaited, as a registry's answer, crosses."""
-    result: bytes | None
     if (encode := field.encoders.get(type(item))) is not None:
         try:
-            result = encode(item)
+            return encode(item)
         except Exception as error:
             field.raise_for(topic, error)
-        return result
-    result = field.begin(item, topic, headers)
+    result: bytes | None = field.begin(item, topic, headers)
     if result is None or type(result) is bytes:
         return result
     return call(partial(field.finish, cast(Any, result), topic))

@@ -14,7 +14,7 @@ KINDS = ["Admin", "Client", "Consumer", "Producer", "ShareConsumer"]
 BLOCKING = {
     r"[\w.]+\.(Client|CommitHandle|Delivery)\b": r"\1",
     r"AsyncIterator": "Iterator",
-    r"[\w.]+\.DeadLetterSink|[\w.]+\.Producer\[typing.Any, typing.Any\]": "Producer",
+    r"[\w.]+\.DeadLetterSink|[\w.]+\.Producer\[[\w., ]+\]": "Producer",
     r"(typing\.)?Optional\[(\w+)\]": r"\2 | None",
 }
 

@@ -187,8 +187,9 @@ def greenlets():
     producer.send(TOPIC, "x", callback=lambda *_: called.set())
     assert called.wait(30)
     reading.get(timeout=30)
+    delivery = lingering.send(TOPIC, "at exit")
     with gevent.Timeout(0.05, False):
-        lingering.send(TOPIC, "at exit").result()
+        delivery.result()
         raise AssertionError
 
 
