@@ -8,11 +8,14 @@ import sys
 import msgspec
 
 from benchmarks.measurement import Job, Meter
+from benchmarks.workloads import OURS
 
 
 def main():
     job = msgspec.json.decode(sys.argv[1], type=Job)
-    module = importlib.import_module(f"benchmarks.clients.{job.client.replace('-', '_')}")
+    is_blocking = job.workload.is_blocking and job.client == OURS
+    name = "aiokafkalite_sync" if is_blocking else job.client.replace("-", "_")
+    module = importlib.import_module(f"benchmarks.clients.{name}")
     action, meter = getattr(module, job.workload.action), Meter(job.workload)
     if job.workload.uvloop:
         importlib.import_module("uvloop").run(action(job, meter))

@@ -41,6 +41,7 @@ class Workload(msgspec.Struct, frozen=True):
     json: bool = False  # values are objects, serialized as JSON, and records have two headers
     typed: str | None = None  # values are `Order`s, as "json" or "avro", with two headers
     round_trip_ms: int = 0  # added by a proxy in a process of its own
+    is_blocking: bool = False  # through `aiokafkalite.sync`
     tls: bool = False
     uvloop: bool = False
     pure: bool = False  # with the client's compiled extensions off
@@ -69,6 +70,10 @@ PEERS = {
         action="process_typed",
         tasks=100,
         clients=(OURS, FLOOR),
+    ),
+    "produce-blocking": _TYPED.but(title="Send it from blocking code", is_blocking=True),
+    "iterate-blocking": _TYPED.but(
+        title="Read it from blocking code", action="iterate_typed", is_blocking=True
     ),
     "produce-avro": _TYPED.but(
         title="Send it as Avro, with a registry", typed="avro", count=50_000

@@ -128,7 +128,7 @@ async def acknowledge(job, meter):
         )
 
 
-def _consumer(job, **changes):
+def _consumer(job, kind=Consumer, **changes):
     protocol = job.workload.group_protocol
     group = {"group_id": job.group, "group_protocol": protocol, "enable_auto_commit": True}
     settings = {
