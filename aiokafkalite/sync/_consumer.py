@@ -17,6 +17,7 @@ from .._consumer.consumer import Consumer as AsyncConsumer
 from .._consumer.consumer import K, V
 from .._consumer.process.processor import Ordering
 from .._consumer.process.retries import RetryDelays, RetryOn
+from .._records.arrow.batch import ArrowBatch
 from .._records.public import ConsumerRecord
 from ..errors import KafkaError
 from ..metrics import ConsumerMetrics
@@ -138,6 +139,10 @@ class Consumer(BaseConsumer[AsyncConsumer[Any, Any]], Generic[K, V]):
         consumer is stopped meanwhile. `max_records` defaults to `max_poll_records`.
         """
         return call(partial(self._started().poll, timeout, max_records), self._give_back)
+
+    def poll_arrow(self, timeout: Timeout = 1.0, max_records: int | None = None) -> ArrowBatch:
+        """Do as `poll` does, but return the records as Arrow columns of raw bytes."""
+        return call(partial(self._started().poll_arrow, timeout, max_records), self._give_back)
 
     def getone(self, *partitions: TopicPartition) -> ConsumerRecord[K, V]:
         """Wait for the next record, from `partitions` if any are given.

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import logging
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
@@ -131,6 +131,23 @@ class Delivery:
                 "producer failed before it could take it"
             )
         return self._inner
+
+
+class Deliveries(Sequence[Delivery]):
+    """Makes each blocking delivery only when it is asked for."""
+
+    def __init__(self, inner: Sequence[delivery.Delivery], sender: object) -> None:
+        self._inner, self._sender = inner, sender
+
+    def __len__(self) -> int:
+        return len(self._inner)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Deliveries(self._inner[index], self._sender)
+        result = Delivery()
+        result._inner, result._sender = self._inner[index], self._sender
+        return result
 
 
 async def within(timeout: float | None, outcome: Callable[[], Awaitable[T]], state: str) -> T:

@@ -11,6 +11,7 @@ from typing import Any, Generic, Unpack, cast
 from .._arguments import check_topic
 from .._config.producer import ProducerSettings
 from .._producer.arguments import (
+    ArrowTable,
     HeadersLike,
     listed,
     one_for_each,
@@ -18,7 +19,6 @@ from .._producer.arguments import (
     plain_int,
     plain_timestamp,
 )
-from .._producer.buffer import delivery
 from .._producer.buffer.delivery import Callback
 from .._producer.hooks import NO_HOOKS, FieldSerializer, Hooks, choose_partition
 from .._producer.producer import K, V
@@ -34,7 +34,7 @@ from ..types import RecordMetadata
 from ._background import background, call, call_plain, lock
 from ._backlog import Backlog
 from ._client import BaseClient, Client, Ending, blocking
-from ._delivery import CallbackThread, Delivery
+from ._delivery import CallbackThread, Deliveries, Delivery
 
 _CALLBACK_GRACE = 1.0
 """What callbacks get, after the producer has stopped, to hear of the records that it failed."""
@@ -169,7 +169,14 @@ class Producer(BaseClient[AsyncProducer[Any, Any]], Generic[K, V]):
             chosen = iter(list(map(choose, keys, raw_keys, values, raw_values)))
             hooks = Hooks(None, None, lambda *record: next(chosen))
         records = topic, raw_values, raw_keys, pairs, timestamps_ms, partition
-        return self._wrapped(call(partial(appender.send_many, hooks, *records)))
+        return list(Deliveries(call(partial(appender.send_many, hooks, *records)), self))
+
+    def send_arrow(self, topic: str, table: ArrowTable) -> Sequence[Delivery]:
+        """Queue a record for each row of an Arrow table, batch or stream; return their deliveries.
+
+        The columns are those of `aiokafkalite.Producer.send_arrow`.
+        """
+        return Deliveries(call(partial(self._started().send_arrow, topic, table)), self)
 
     flush = blocking(AsyncProducer.flush)
 
@@ -236,13 +243,6 @@ class Producer(BaseClient[AsyncProducer[Any, Any]], Generic[K, V]):
                 if (known := core.topics.get(topic)) is not None:
                     return choose_partition(partitioner, known, *record)
             call(describe)
-
-    def _wrapped(self, deliveries: Iterable[delivery.Delivery]) -> list[Delivery]:
-        results = []
-        for inner in deliveries:
-            results.append(result := Delivery())
-            result._inner, result._sender = inner, self
-        return results
 
     def _relayed(self, callback: Callback) -> Callback:
         if not callable(callback):

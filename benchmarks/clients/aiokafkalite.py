@@ -138,7 +138,7 @@ def _consumer(job, kind=Consumer, **changes):
         "isolation_level": "read_committed",
         "fetch_max_wait_ms": workloads.FETCH_WAIT_MS,
     }
-    return Consumer(**_connection(job), **settings | changes, **(group if protocol else {}))
+    return kind(**_connection(job), **settings | changes, **(group if protocol else {}))
 
 
 class _StartOnAssignment:

@@ -3,7 +3,7 @@
 from aiokafkalite import TopicPartition
 from aiokafkalite.sync import Consumer, Producer
 from benchmarks import workloads
-from benchmarks.clients.aiokafkalite import _consumer, _producer
+from benchmarks.clients.aiokafkalite import _consumer, _producer, _serializer
 
 
 def produce_typed(job, meter):
@@ -19,7 +19,7 @@ def produce_typed(job, meter):
 
 def iterate_typed(job, meter):
     count, size, wanted = 0, 0, job.workload.count
-    with _consumer(job, Consumer) as consumer:
+    with _consumer(job, Consumer, value_deserializer=_serializer(job)) as consumer:
         consumer.partitions_for(job.topic)
         meter.start()
         consumer.assign(TopicPartition(job.topic, each) for each in range(job.workload.partitions))

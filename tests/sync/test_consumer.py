@@ -53,6 +53,16 @@ def test_auto_commit_stops_at_the_record_in_hand(servers, topic, member):
 
 
 @embedded
+def test_what_is_read_as_arrow_can_be_sent(servers, topic):
+    fill(servers, topic, 5)
+    with Consumer(topic, auto_offset_reset="earliest", **servers) as consumer:
+        batch = consumer.poll_arrow(30)
+    with Producer(**servers) as producer:
+        deliveries = producer.send_arrow(topic, batch)
+        assert [each.result().offset for each in deliveries[1:]] == [6, 7, 8, 9]
+
+
+@embedded
 def test_a_seek_or_a_pause_holds_from_the_next_step(servers, topic):
     fill(servers, topic, 10)
     with Consumer(auto_offset_reset="earliest", **servers) as consumer:

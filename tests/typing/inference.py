@@ -6,7 +6,16 @@ from pathlib import Path
 from typing import Any, assert_type
 from uuid import UUID
 
-from aiokafkalite import ArrowBatch, Consumer, ConsumerRecord, Delivery, Producer, ShareConsumer
+from aiokafkalite import (
+    ArrowBatch,
+    Consumer,
+    ConsumerRecord,
+    Delivery,
+    Producer,
+    ShareConsumer,
+    TopicPartition,
+    sync,
+)
 from aiokafkalite.serializers import (
     Avro,
     ByTopic,
@@ -207,3 +216,18 @@ async def share_consumers() -> None:
     assert_type(ShareConsumer("t", group_id="g"), ShareConsumer[bytes, bytes])
     assert_type(ShareConsumer(value_deserializer=Async()), ShareConsumer[bytes, Order])
     ShareConsumer("t", group_id="g", auto_offset_reset="earliest")  # refused
+
+
+def blocking_clients(admin: sync.Admin) -> None:
+    producer = sync.Producer(value_serializer=Json(Order))
+    assert_type(producer.send("orders", Order(1)).result(1).offset, int)
+    producer.send("orders", 1)  # refused
+    producer.flush()
+    with sync.Consumer(value_deserializer=Json(Order)) as consumer:
+        for record in consumer:
+            assert_type(record, ConsumerRecord[bytes, Order])
+            consumer.commit(record)
+        assert_type(consumer.position(TopicPartition("orders", 0)), int)
+        consumer.seek("orders", 0)  # refused
+    assert_type(admin.list_topics(timeout=1), list[str])
+    admin.create_topic("orders", partition=1)  # refused
