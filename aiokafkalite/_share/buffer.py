@@ -25,6 +25,7 @@ from .outcomes import Kind, describe
 
 logger = logging.getLogger("aiokafkalite")
 
+_MOST_PADDING = 2000
 PATIENCE = 1.0
 """A record that was fetched ahead and has waited this long is given back for other members."""
 
@@ -68,6 +69,15 @@ class ShareBuffer:
         self._opened: tuple[Batch, Buffer | KafkaError] | None = None
         """The batch that was decompressed last, which the next chunk may be of too."""
         self._is_opening = False
+        self._gaps_in_a_row = 0
+
+    @property
+    def padding(self) -> int:
+        """What a fetch should ask for on top, to cross a hole that compaction has left.
+
+        A broker counts offsets, whether or not they have a record.
+        """
+        return min(max(0, self._gaps_in_a_row - 1), _MOST_PADDING)
 
     @property
     def is_empty(self) -> bool:
@@ -82,7 +92,7 @@ class ShareBuffer:
         try:
             batches.extend(read_batches(data))
         finally:
-            self._chunks.extend(_chunks(acquisitions, batches))
+            self._chunks.extend(self._cut(acquisitions, batches))
             self.changed.notify()
 
     def peek(self) -> Chunk | None:
@@ -191,27 +201,32 @@ class ShareBuffer:
         # Compaction and markers leave offsets that have no record.
         if len(records) < chunk.stop - chunk.first:
             for before, after in pairwise([chunk.first - 1, *map(offset_of, records), chunk.stop]):
-                acquisition.settle(before + 1, after, Kind.GAP)
+                self._pass_over(acquisition, before + 1, after)
+        if records:
+            self._gaps_in_a_row = 0
 
+    def _cut(
+        self, acquisitions: Sequence[tuple[Acquisition, int, int]], batches: list[Batch]
+    ) -> Iterator[Chunk]:
+        index = 0
+        for acquisition, first, stop in acquisitions:
+            while first < stop and index < len(batches):
+                batch = batches[index]
+                if batch.last_offset < first:
+                    index += 1
+                    continue
+                if batch.base_offset > first:
+                    self._pass_over(acquisition, first, min(batch.base_offset, stop))
+                    first = batch.base_offset
+                if first < (end := min(batch.last_offset + 1, stop)):
+                    yield Chunk(acquisition, batch, first, end)
+                    first = end
+            if first < stop:  # Nothing shows that these have no record, so they must come again.
+                acquisition.settle(first, stop, Kind.GIVE_BACK)
 
-def _chunks(
-    acquisitions: Sequence[tuple[Acquisition, int, int]], batches: list[Batch]
-) -> Iterator[Chunk]:
-    index = 0
-    for acquisition, first, stop in acquisitions:
-        while first < stop and index < len(batches):
-            batch = batches[index]
-            if batch.last_offset < first:
-                index += 1
-                continue
-            if batch.base_offset > first:
-                acquisition.settle(first, min(batch.base_offset, stop), Kind.GAP)
-                first = batch.base_offset
-            if first < (end := min(batch.last_offset + 1, stop)):
-                yield Chunk(acquisition, batch, first, end)
-                first = end
-        if first < stop:  # Nothing shows that these have no record, so they must come again.
-            acquisition.settle(first, stop, Kind.GIVE_BACK)
+    def _pass_over(self, acquisition: Acquisition, first: int, stop: int) -> None:
+        acquisition.settle(first, stop, Kind.GAP)
+        self._gaps_in_a_row += stop - first
 
 
 def _placed(error: KafkaError, chunk: Chunk) -> KafkaError:

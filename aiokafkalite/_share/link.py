@@ -179,7 +179,7 @@ class Link:
         request.max_wait_ms = wait_ms if records else 0
         request.min_bytes = settings["fetch_min_bytes"]
         request.max_bytes = settings["fetch_max_bytes"]
-        request.max_records = min(records, _LARGEST)
+        request.max_records = min(records and records + self._parts.buffer.padding, _LARGEST)
         request.batch_size = max(request.max_records, 1)
         request.share_acquire_mode = _EXACT if self._parts.demand.is_exact else _WHOLE_BATCHES
         if records:

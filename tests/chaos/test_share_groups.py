@@ -8,7 +8,7 @@ from tests.chaos import history, share_checker
 from tests.chaos.checker import FinalState
 from tests.chaos.run import run
 from tests.chaos.schedule import Fault
-from tests.chaos.targets import RealTarget
+from tests.chaos.targets import embedded_target
 from tests.chaos.test_runs import SLACK, assert_sound
 
 LOG = {0: {0: 10, 1: 11}}
@@ -38,12 +38,12 @@ def test_each_planted_violation_is_found(events, kinds):
     assert [kind for kind, _ in share_checker.check(of, FinalState(LOG, LOG))] == kinds
 
 
-@pytest.mark.min_kafka("4.3")
-async def test_nothing_is_lost_in_a_short_run_on_three_real_nodes(real_cluster, tmp_path):
-    rounds = [
-        [Fault("move leader", 0, 0, 1), Fault("cut", 0, 1, 7), Fault("kill consumer", 0, 0, 2)]
-    ]
-    work = {"rounds": rounds, "records": 1000, "scenarios": ["idempotent-share-jobs"]}
-    report = await run(RealTarget(real_cluster), tmp_path, seed=1, slack=SLACK, **work)
-    assert_sound(report, 1000)
+async def test_both_loops_survive_a_short_run_on_the_embedded_broker(tmp_path):
+    kinds = "move leader", "cut", "kill consumer", "restart consumer", "cancel calls"
+    rounds = [[Fault(kind, 0.2 * seed, 1, seed) for seed, kind in enumerate(kinds)]]
+    scenarios = ["idempotent-share-jobs", "transactional-share-settle"]
+    with embedded_target() as target:
+        work = {"rounds": rounds, "records": 600, "scenarios": scenarios}
+        report = await run(target, tmp_path, seed=1, slack=SLACK, **work)
+    assert_sound(report, 600)
     assert report.seen["confirmed acceptances"]

@@ -11,6 +11,7 @@ from aiokafkalite.errors import (
 )
 from tests.consumer.helpers import offsets
 from tests.share.queues import logged, make_queue, processing, read
+from tests.support.batches import Record, batch
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.min_kafka("4.2")
@@ -106,3 +107,29 @@ async def test_records_held_at_a_leader_that_moves_are_reported_and_come_again(c
     assert set(seen) == {(partition, offset) for partition in range(3) for offset in range(20)}
     assert 0 < len(seen) - 60 <= consumer.metrics().acknowledgements_failed <= 4
     assert await queue.remaining(range(3)) == []
+
+
+async def test_a_hole_that_compaction_left_is_crossed_in_few_fetches(broker, proxy):
+    queue = await make_queue(broker, 500)
+
+    def compact(reply):
+        """Kafka counts and acquires the offsets of a batch that have lost their records."""
+        for entry in (entry for topic in reply.responses for entry in topic.partitions):
+            entry.records = memoryview(batch([Record(499, b"kept")], base_offset=0))
+
+    proxy.edit_reply("ShareFetch", compact, times=None)
+    async with queue.member(proxy) as consumer:
+        assert offsets(await read(consumer, 1)) == [499]
+        assert sum(bool(each.message.max_records) for each in proxy.requests("ShareFetch")) < 15
+
+
+async def test_a_backlog_on_several_brokers_is_acquired_no_faster_than_it_is_read(embedded_cluster):
+    queue = await make_queue(embedded_cluster, 5, partitions=3)
+    for partition in range(3):
+        await embedded_cluster.move_leader(queue.topic, partition, partition + 1)
+    async with queue.member() as consumer:
+        await consumer.wait_for_assignment()
+        records = [each for _ in range(6) for each in await read(consumer, 1)]
+        consumer.accept(records[-1])
+    assert {record.partition for record in records} == {0, 1, 2}
+    assert [count for _, count in await queue.remaining(range(3))] == [1] * 9
