@@ -14,7 +14,7 @@ def converter(hook: Any, method: str, *, is_key: bool) -> Converter | None:
     """Adapt `hook`, a plain callable or an object with `method`, or None for none."""
     if hook is None:
         return None
-    if (plain := _context_free(hook, method)) is not None:
+    if (plain := context_free(hook, method)) is not None:
         return lambda item, topic, headers: plain(item)
     bound = getattr(hook, method)
     latest = SerializationContext("", (), is_key)
@@ -29,7 +29,7 @@ def converter(hook: Any, method: str, *, is_key: bool) -> Converter | None:
     return convert
 
 
-def _context_free(hook: Any, method: str) -> Callable[[Any], Any] | None:
+def context_free(hook: Any, method: str) -> Callable[[Any], Any] | None:
     """Return `hook` as a function of the key or value alone, if it needs no more."""
     # Not inherited: a subclass may have overridden the method.
     if shortcut := vars(type(hook)).get("_shortcut"):

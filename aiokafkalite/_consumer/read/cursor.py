@@ -6,7 +6,6 @@ A batch stays in the buffer until it has been handed over, so a cursor may be dr
 
 import asyncio
 from bisect import bisect_left
-from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 from operator import attrgetter
@@ -63,7 +62,7 @@ class Cursor:
         self._unpacking = unpacking
         self._batch: Batch | None = None
         self._take: Callable[[int], list[Record]] | None = None
-        self._raw: deque[Record] = deque()
+        self._raw: list[Record] = []
         self._ready: list[Record] = []
         self._error: Exception | None = None
         self._is_final = False
@@ -155,7 +154,7 @@ class Cursor:
         elif self.deserializers is None:
             self._ready = records
         else:
-            self._raw.extend(records)
+            self._raw = records
 
     def _close_batch(self) -> None:
         batch, self._batch, self._take = self._batch, None, None
@@ -192,20 +191,13 @@ class Cursor:
 
     def _decode(self) -> None:
         assert self.deserializers is not None
-        decode, raw, ready = self.deserializers.decode, self._raw, self._ready
-        stop_at = monotonic() + _DECODING_TIME
         try:
-            while raw:
-                record = decode(raw[0])
-                if not isinstance(record, ConsumerRecord):
-                    self._in_background(partial(self._decode_slowly, record))
-                    return
-                ready.append(record)
-                raw.popleft()
-                if monotonic() > stop_at:
-                    return
+            pending = self.deserializers.decode_into(self._raw, self._ready, _DECODING_TIME)
         except Exception as error:
             self._error = error
+        else:
+            if pending is not None:
+                self._in_background(partial(self._decode_slowly, pending))
 
     async def _decode_slowly(self, first: Awaitable[Record]) -> None:
         assert self.deserializers is not None
@@ -214,7 +206,7 @@ class Cursor:
         while True:
             decoded = record if isinstance(record, ConsumerRecord) else await record
             self._ready.append(decoded)
-            self._raw.popleft()
+            del self._raw[0]
             if not self._raw or monotonic() > stop_at:
                 return
             record = self.deserializers.decode(self._raw[0])
@@ -240,7 +232,7 @@ class Cursor:
         self._skip()
 
     def _skip(self) -> None:
-        rejected, self._is_final = self._raw.popleft(), False
+        rejected, self._is_final = self._raw.pop(0), False
         if self.is_current and rejected.offset >= self.state.offset:
             self.state.move(rejected.offset + 1, rejected.leader_epoch)
 

@@ -1,13 +1,15 @@
 """Runs the user's deserializers, and their policy for records that those reject."""
 
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from ..._config.consumer import ReadingSettings
 from ..._config.schema import callable_or_method
+from ..._records.loops import unpack
 from ..._runtime.hooks import is_pending
-from ..._serialization import converter
+from ..._serialization import Converter, context_free, converter
 from ...errors import ConfigError, DeserializationError, KafkaError, SerializationError
 from ..state.partition import Record
 
@@ -30,22 +32,15 @@ class Deserializers:
         self.is_needed = self._key is not None or self._value is not None
         self.policy = settings["on_deserialization_error"]
         self.skipped = 0
-
-    def decode(self, raw: Record) -> Record | Awaitable[Record]:
-        """Deserialize a record; the result must be awaited only if a deserializer's must."""
-        key, value = raw.key, raw.value
-        try:
-            if self._key is not None and key is not None:
-                key = self._key(key, raw.topic, raw.headers)
-                if is_pending(key):
-                    return self._finish(raw, key=key)
-            if self._value is not None and value is not None:
-                value = self._value(value, raw.topic, raw.headers)
-                if is_pending(value):
-                    return self._finish(raw, key=key, value=value)
-        except Exception as error:
-            raise _error_for(raw, error, self.policy)  # noqa: B904
-        return raw._with(key, value)
+        decoder = unpack.RecordDecoder(
+            _conversion(key_hook, self._key),
+            _conversion(value_hook, self._value),
+            self._finish,
+            partial(_error_for, policy=self.policy),
+        )
+        self.decode = decoder.decode
+        """Deserializes a record; the result must be awaited only if a deserializer's must."""
+        self.decode_into = decoder.decode_into
 
     def apply_policy(self, error: DeserializationError) -> Any:
         """Apply a policy other than "raise". The result may be awaitable."""
@@ -63,9 +58,7 @@ class Deserializers:
         await outcome
         self.skipped += 1
 
-    async def _finish(
-        self, raw: Record, key: Any, value: Awaitable[object] | None = None
-    ) -> Record:
+    async def _finish(self, raw: Record, key: Any, value: Awaitable[object] | None) -> Record:
         decoded: Any = value
         try:
             if value is None:
@@ -77,6 +70,11 @@ class Deserializers:
         except Exception as error:
             raise _error_for(raw, error, self.policy)  # noqa: B904
         return raw._with(key, decoded)
+
+
+def _conversion(hook: object, convert: Converter | None) -> tuple[Callable[..., Any] | None, bool]:
+    plain = None if hook is None else context_free(hook, "deserialize")
+    return (convert, False) if plain is None else (plain, True)
 
 
 def _error_for(raw: Record, cause: Exception, policy: object) -> Exception:

@@ -8,9 +8,10 @@ passes its end, and whose end never passes the payload's.
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytearray cimport PyByteArray_FromStringAndSize
-from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF
+from cpython.time cimport monotonic
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t, uint8_t, uint64_t
@@ -84,6 +85,10 @@ cdef Origin new_origin(topic, partition, timestamp_type, leader_epoch, tenure):
     return origin
 
 
+cdef inline Py_ssize_t length_of(item) except -1:
+    return 0 if item is None else len(item)
+
+
 # Records that come from the free list do not count towards the next garbage collection.
 @cython.final
 @cython.freelist(2048)
@@ -153,7 +158,17 @@ cdef class ConsumerRecord:
     def _tenure(self):
         return self.origin.tenure
 
+    @property
+    def _size(self):
+        cdef Py_ssize_t size = length_of(self.key) + length_of(self.value)
+        for name, content in self.headers:
+            size += len(name) + length_of(content)
+        return size
+
     def _with(self, key, value):
+        return self.copy_with(key, value)
+
+    cdef inline ConsumerRecord copy_with(self, key, value):
         # The copy stays known to the cycle collector: a deserialized value can refer to anything.
         cdef ConsumerRecord copy = ConsumerRecord.__new__(ConsumerRecord)
         copy.origin = self.origin
@@ -283,17 +298,35 @@ cdef inline object bytes_or_none(Cursor span):
     return PyBytes_FromStringAndSize(<const char *>span.position, span.end - span.position)
 
 
-cdef object header_name(Cursor span, tuple previous, Py_ssize_t index):
-    """Decode a name, or reuse the previous record's: neighbours tend to have the same ones."""
-    cdef Py_ssize_t size = span.end - span.position, known_size
+cdef inline bint is_same(Cursor span, const char *known, Py_ssize_t size) noexcept:
+    if span.position == NULL or span.end - span.position != size:
+        return False
+    if size == 1:  # As the headers of a record without any are.
+        return known[0] == <char>span.position[0]
+    return memcmp(known, span.position, size) == 0
+
+
+cdef tuple new_header(Cursor name, Cursor value, tuple previous, Py_ssize_t index):
+    """Reuse the previous record's header, or else its name: neighbours tend to be alike."""
+    cdef Py_ssize_t size
     cdef const char *known
+    cdef tuple header
+    text = None
     if index < len(previous):
-        name = (<tuple>previous[index])[0]
-        known = PyUnicode_AsUTF8AndSize(name, &known_size)
-        if known_size == size and memcmp(known, span.position, size) == 0:
-            return name
-    # Java also replaces bytes that are not UTF-8, so such a name never blocks a partition.
-    return PyUnicode_DecodeUTF8(<const char *>span.position, size, "replace")
+        header = <tuple>previous[index]
+        known = PyUnicode_AsUTF8AndSize(header[0], &size)
+        if is_same(name, known, size):
+            text, content = header
+            if content is not None and is_same(
+                value, PyBytes_AS_STRING(content), PyBytes_GET_SIZE(content)
+            ):
+                return header
+    if text is None:
+        # Java also replaces bytes that are not UTF-8, so such a name never blocks a partition.
+        text = PyUnicode_DecodeUTF8(<const char *>name.position, name.end - name.position, "replace")
+    header = (text, bytes_or_none(value))
+    PyObject_GC_UnTrack(<void *>header)
+    return header
 
 
 cdef tuple read_headers(Cursor *cursor, tuple previous):
@@ -310,8 +343,7 @@ cdef tuple read_headers(Cursor *cursor, tuple previous):
     for index in range(count):
         if not read_span(cursor, &name) or name.position == NULL or not read_span(cursor, &value):
             return None
-        header = (header_name(name, previous, index), bytes_or_none(value))
-        PyObject_GC_UnTrack(<void *>header)
+        header = new_header(name, value, previous, index)
         Py_INCREF(header)
         PyTuple_SET_ITEM(headers, index, header)
     return headers
@@ -366,6 +398,7 @@ cdef class RecordReader:
         A call that meets bad bytes raises CorruptRecordError and consumes nothing.
         """
         cdef Cursor unread = self.unread, body, key, value
+        cdef Cursor last_headers = Cursor(NULL, NULL)
         cdef int64_t index = self.index, previous_delta = self.previous_delta, delta, time_delta
         cdef ConsumerRecord record
         cdef tuple headers = ()
@@ -384,9 +417,14 @@ cdef class RecordReader:
                 continue
             if not (read_span(&body, &key) and read_span(&body, &value)):
                 raise self.malformed(index)
-            headers = read_headers(&body, headers)
-            if headers is None or body.position != body.end:
-                raise self.malformed(index)
+            # The rest of the record is its headers. The same bytes share one tuple.
+            if last_headers.position == NULL or not is_same(
+                body, <const char *>last_headers.position, last_headers.end - last_headers.position
+            ):
+                last_headers = body
+                headers = read_headers(&body, headers)
+                if headers is None or body.position != body.end:
+                    raise self.malformed(index)
 
             record = ConsumerRecord.__new__(ConsumerRecord)
             # Bytes and strings form no cycle, so the collector need never visit this record.
@@ -410,3 +448,6 @@ cdef class RecordReader:
         return CorruptRecordError(
             f"record {number} of the batch's {self.count} is malformed or missing"
         )
+
+
+include "decode.pxi"

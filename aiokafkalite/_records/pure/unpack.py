@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeAlias, TypeVar, final
 
 from ...errors import CorruptRecordError
 from ...types import TimestampType
+from .decode import RecordDecoder as RecordDecoder
 
 K_co = TypeVar("K_co", covariant=True)
 V_co = TypeVar("V_co", covariant=True)
@@ -131,6 +132,14 @@ class ConsumerRecord(Generic[K_co, V_co]):
     @property
     def _tenure(self) -> object:
         return self._origin[4]
+
+    @property
+    def _size(self: "ConsumerRecord[Any, Any]") -> int:
+        """The length of the key, the value and the headers, before any is deserialized."""
+        size = len(self._key or b"") + len(self._value or b"")
+        for name, content in self._headers:
+            size += len(name) + len(content or b"")
+        return size
 
     def _with(self, key: K | None, value: V | None) -> "ConsumerRecord[K, V]":
         copy: ConsumerRecord[Any, Any] = _new(ConsumerRecord)

@@ -1,0 +1,53 @@
+# A part of unpack.pyx, whose records it makes. Must behave exactly as pure/decode.py does.
+
+cdef extern from *:
+    """
+    #define is_awaitable(item) \
+        (Py_TYPE(item)->tp_as_async != NULL && Py_TYPE(item)->tp_as_async->am_await != NULL)
+    """
+    bint is_awaitable(object item)
+
+
+cdef inline object converted(function, bint is_plain, item, ConsumerRecord raw):
+    if function is None or item is None:
+        return item
+    return function(item) if is_plain else function(item, raw.origin.topic, raw.headers)
+
+
+@cython.final
+cdef class RecordDecoder:
+    cdef object key, value, finish, error_for
+    cdef bint is_key_plain, is_value_plain
+
+    def __cinit__(self, key, value, finish, error_for):
+        self.key, self.is_key_plain = key
+        self.value, self.is_value_plain = value
+        self.finish, self.error_for = finish, error_for
+
+    cpdef decode(self, ConsumerRecord raw):
+        try:
+            key = converted(self.key, self.is_key_plain, raw.key, raw)
+            if self.key is not None and is_awaitable(key):
+                return self.finish(raw, key, None)
+            value = converted(self.value, self.is_value_plain, raw.value, raw)
+            if self.value is not None and is_awaitable(value):
+                return self.finish(raw, key, value)
+        except Exception as error:
+            raise self.error_for(raw, error)
+        return raw.copy_with(key, value)
+
+    def decode_into(self, list raw not None, list ready not None, double seconds):
+        cdef Py_ssize_t done = 0
+        cdef double stop_at = monotonic() + seconds
+        try:
+            while done < len(raw):
+                record = self.decode(raw[done])
+                if type(record) is not ConsumerRecord:
+                    return record
+                ready.append(record)
+                done += 1
+                if monotonic() > stop_at:
+                    break
+        finally:
+            del raw[:done]
+        return None
