@@ -1,8 +1,8 @@
 """What happens to a record: it is deserialized, handled, tried again, and at last forwarded."""
 
 import logging
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
 
 from ..._records.public import ConsumerRecord
 from ..._runtime.hooks import is_pending
@@ -50,21 +50,26 @@ class Handling:
         self._deserializers = deserializers
         self._counters = counters
 
-    async def handle(self, raw: Record, claim: Claim) -> bool:
+    def handle(self, raw: Record, claim: Claim) -> Awaitable[bool]:
         """Return whether the record is finished. It is not if the claim ended first."""
-        record, retries = raw, self.retries
-        if self.must_prepare:
-            prepared = self.prepare(raw)
-            if not isinstance(prepared, ConsumerRecord):
-                prepared = await self.finish_preparing(raw, prepared, claim)
-                if isinstance(prepared, bool):
-                    return prepared
-            record, retries = prepared, self.retries_for(raw)
-        outcome = await self.run(record, claim, retries)
-        if isinstance(outcome, bool):
-            return outcome
-        await self.forwarder.forward(raw, outcome)
-        return True
+        if not self.must_prepare:
+            return self._run(raw, claim, self.retries, raw)
+        if self.retry_topics.delays:
+            return self._handle_prepared(raw, self.prepare(raw), claim)
+        try:
+            record = self._deserializers.decode(raw)
+        except DeserializationError as error:
+            return self._handle_prepared(raw, error, claim)
+        if type(record) is not ConsumerRecord:
+            return self._handle_prepared(raw, record, claim)
+        return self._run(record, claim, self.retries, raw)
+
+    async def _handle_prepared(self, raw: Record, record: object, claim: Claim) -> bool:
+        if not isinstance(record, ConsumerRecord):
+            record = await self.finish_preparing(raw, record, claim)
+            if isinstance(record, bool):
+                return record
+        return bool(await self._run(record, claim, self.retries_for(raw), raw))
 
     def retries_for(self, raw: Record) -> int:
         """A record has had its retries in place by the time that it is in a retry topic."""
@@ -102,12 +107,16 @@ class Handling:
             await outcome
         return True
 
-    async def run(
+    def run(
         self, argument: Record | list[Record], claim: Claim, retries: int
-    ) -> bool | Failure:
+    ) -> Awaitable[bool | Failure]:
         """Make attempts. Return True at a success, False if the claim ends, or the failure."""
+        return self._run(argument, claim, retries, None)
+
+    async def _run(self, argument: Any, claim: Claim, retries: int, raw: Record | None) -> Any:
+        """Given the `raw` record, forward that in place of returning its failure."""
         counters, executor = self._counters, self._executor
-        attempts, count = 0, len(argument) if isinstance(argument, list) else 0
+        attempts, count = 0, len(argument) if raw is None and isinstance(argument, list) else 0
         while True:
             if executor is not None:
                 await executor.reserve()
@@ -119,14 +128,15 @@ class Handling:
                     counters.retried += count or 1
                 attempts += 1
                 # A handler may change its list, and the next attempt needs the whole batch.
-                await self._attempt(argument[:] if count else argument)  # type: ignore[index]
+                await self._attempt(argument[:] if count else argument)
                 return True
-            except ExecutorError as failure:
-                raise failure.error from failure.error.__cause__
+            except ExecutorError as broken:
+                raise broken.error from broken.error.__cause__
             except Exception as error:
                 is_retriable = bool(self._policy.allows(error))
                 if attempts > retries or not is_retriable:
-                    return Failure(error, attempts, is_retriable)
+                    failure = Failure(error, attempts, is_retriable)
+                    break
                 what = f"a batch of {count}" if isinstance(argument, list) else describe(argument)
                 logger.info("Will try %s again after %r", what, error)
             finally:
@@ -135,3 +145,7 @@ class Handling:
                     executor.release()
             if not await claim.pause(self._policy.delay(attempts)):
                 return False
+        if raw is None:
+            return failure
+        await self.forwarder.forward(raw, failure)
+        return True

@@ -2,7 +2,9 @@
 
 import logging
 import math
-from collections.abc import Awaitable, Collection, Hashable, Iterator
+from collections.abc import Awaitable, Collection, Hashable, Iterable
+from itertools import groupby, repeat
+from operator import attrgetter
 from typing import Literal, TypeAlias, get_args
 
 import anyio
@@ -25,6 +27,8 @@ from .window import Window, Work
 logger = logging.getLogger("aiokafkalite")
 
 Ordering: TypeAlias = Literal["key", "partition", "none"]
+
+_tenure_of = attrgetter("_tenure")
 
 
 class Processor:
@@ -109,8 +113,7 @@ class Processor:
     def holds_loop(self) -> bool:
         return self._handling.calls.holds_loop
 
-    def is_wanted(self, work: Work) -> bool:
-        return work.window.is_wanted(work)
+    is_wanted = staticmethod(Work.is_wanted)
 
     def perform(self, work: Work) -> Awaitable[bool]:
         assert work.record is not None
@@ -145,13 +148,17 @@ class Processor:
     async def _take_until_done(self) -> None:
         bound, limit = self._bound, min(SLICE, self._max_ahead)
         gate = self._gate.admit if self._handling.retry_topics.delays else None
+        room, is_full = self._memory.room, self._scheduler.is_saturated
+        stop_listening = self._scheduler.wants_more.listen(self._assignment.readable.notify)
         try:
             while records := await self._reader.read(
-                Mode.RAW, limit, NEVER, bound, self._has_failed, self._memory.room, gate
+                Mode.RAW, limit, NEVER, bound, self._has_failed, room, gate, is_full=is_full
             ):
-                self._scheduler.add(self._take(records))
+                self._take(records)
         except Exception as error:
             self._error = self._error or error
+        finally:
+            stop_listening()
 
     def _has_failed(self) -> bool:
         return self._error is not None
@@ -165,7 +172,7 @@ class Processor:
             state.track(window.first_unfinished)
         return window.bound() if self._memory.admits(state) else -math.inf
 
-    def _take(self, records: list[Record]) -> Iterator[Work]:
+    def _take(self, records: list[Record]) -> None:
         states = self._assignment.states
         if len(self._windows) > len(states):
             self._windows = {
@@ -173,22 +180,21 @@ class Processor:
                 for state, window in self._windows.items()
                 if window.outstanding or self._assignment.has(state)
             }
-        tenure = window = None
-        taken_at = now()
-        for record in records:
-            if window is None or record._tenure is not tenure:
-                tenure = record._tenure
-                window = self._windows[states[TopicPartition(record.topic, record.partition)]]
-            work = window.add(record, self._ordering_key(window, record), taken_at)
-            self._memory.charge(window.state, work.size)
-            yield work
+        for _, group in groupby(records, _tenure_of):
+            run = list(group)
+            window = self._windows[states[TopicPartition(run[0].topic, run[0].partition)]]
+            works, size = window.add(run, self._ordering_keys(window.state.partition, run))
+            self._memory.charge(window.state, size)
+            self._scheduler.add(works)
 
-    def _ordering_key(self, window: Window, record: Record) -> Hashable | None:
-        if self._ordering == "partition":
-            return window.state.partition
-        if self._ordering == "none" or record.key is None:
-            return None
-        return window.state.partition, record.key
+    def _ordering_keys(
+        self, partition: TopicPartition, records: list[Record]
+    ) -> Iterable[Hashable | None]:
+        if self._ordering != "key":
+            return repeat(partition if self._ordering == "partition" else None)
+        # A string keeps its hash, where a tuple's is worked out for each look-up.
+        place = f"{partition.partition} {partition.topic}"
+        return [None if (key := record.key) is None else (place, key) for record in records]
 
     def _rewind(self) -> None:
         """Put each position back to its first unfinished record, for commits and later reads."""

@@ -14,9 +14,11 @@ import anyio.abc
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from ..._clock import monotonic
+from ..._runtime.waiting import Signal
 
 _TIME_SLICE = 0.002
 _LONG_CALL = 0.05
+_LEAST_BACKLOG = 250
 
 
 class Ordered(Protocol):
@@ -55,41 +57,57 @@ class Scheduler(Generic[W]):
         self._tasks = tasks
         self._concurrency = concurrency
         self._runnable: deque[W] = deque()
-        self._waiting: dict[Hashable, deque[W]] = {}
+        self._waiting: dict[Hashable, deque[W] | None] = {}
         """For each ordering key with work that is runnable or running, what waits behind that."""
         self._workers: dict[asyncio.Task[Any], tuple[W, anyio.CancelScope]] = {}
         self._worker_count = 0
         self._yield_at = 0.0
+        self._is_renewing = False
+        self._latest: object = None
+        """The worker that began work last. If that is another, this one has let the loop run."""
         self._turn = asyncio.Lock()
+        self._backlog = max(_LEAST_BACKLOG, 2 * concurrency)
+        self.wants_more = Signal()
+        """`is_saturated` has become false."""
+
+    def is_saturated(self) -> bool:
+        """Tell whether so much is runnable that more would only take memory."""
+        return len(self._runnable) > self._backlog
 
     def is_caller(self) -> bool:
         return asyncio.current_task() in self._workers
 
     def add(self, works: Iterable[W]) -> None:
+        runnable, keys = self._runnable, self._waiting
         for work in works:
-            key = work.ordering_key
-            if key in self._waiting:
-                self._waiting[key].append(work)
-                continue
-            if key is not None:
-                self._waiting[key] = deque()
-            self._runnable.append(work)
+            if (key := work.ordering_key) is None:
+                runnable.append(work)
+            elif key not in keys:
+                keys[key] = None
+                runnable.append(work)
+            elif (waiting := keys[key]) is None:
+                keys[key] = deque((work,))
+            else:
+                waiting.append(work)
         self._start_workers()
 
     def drop_unwanted(self) -> None:
         """Drop queued work that will not be begun, so that nobody has to wait for it."""
         is_wanted = self._source.is_wanted
         for key, waiting in self._waiting.items():
-            for work in waiting:
-                if not is_wanted(work):
-                    self._source.release(work)
-            self._waiting[key] = deque(filter(is_wanted, waiting))
-        runnable, self._runnable = self._runnable, deque()
+            if waiting:
+                for work in waiting:
+                    if not is_wanted(work):
+                        self._source.release(work)
+                self._waiting[key] = deque(filter(is_wanted, waiting))
+        runnable = list(self._runnable)
+        self._runnable.clear()
         for work in runnable:
             if is_wanted(work):
                 self._runnable.append(work)
             else:
                 self._release(work)
+        self.wants_more.notify()
 
     def cancel(self, is_chosen: Callable[[W], bool]) -> None:
         for work, scope in self._workers.values():
@@ -106,25 +124,49 @@ class Scheduler(Generic[W]):
         """Take work until none is runnable, or until it is cancelled."""
         task = asyncio.current_task()
         assert task is not None
+        source, runnable = self._source, self._runnable
         try:
             with anyio.CancelScope() as scope:
-                if self._source.holds_loop() and monotonic() >= self._yield_at:
+                if source.holds_loop() and monotonic() >= self._yield_at:
                     await self._give_way()
-                while self._runnable and not scope.cancel_called:
-                    work = self._runnable.popleft()
+                # This runs for each record, so a coroutine of its own would cost a tenth more.
+                while runnable and not scope.cancel_called:
+                    work = runnable.popleft()
                     self._workers[task] = work, scope
-                    await self._perform(work, task)
-                    if monotonic() >= self._yield_at:  # Handlers may never suspend.
+                    self._latest = task
+                    if len(runnable) == self._backlog:
+                        self.wants_more.notify()
+                    try:
+                        if source.is_wanted(work) and await source.perform(work):
+                            # A handler that swallowed its cancellation has not finished.
+                            if task.cancelling():
+                                await checkpoint_if_cancelled()
+                            source.finish(work)
+                    except asyncio.CancelledError as error:
+                        if anyio.current_effective_deadline() != -math.inf:
+                            source.fail(work, error)
+                        raise
+                    except Exception as error:
+                        source.fail(work, error)
+                    finally:
+                        self._release(work)
+                    # Handlers may never suspend.
+                    if self._latest is task and monotonic() >= self._yield_at:
                         await self._give_way()
         finally:
             self._workers.pop(task, None)
             self._worker_count -= 1
         self._start_workers()
 
+    def _renew_slice(self) -> None:
+        self._is_renewing, self._yield_at = False, monotonic() + _TIME_SLICE
+
     async def _give_way(self) -> None:
         if not self._source.holds_loop():
+            if not self._is_renewing:  # All workers share the one slice of an iteration.
+                self._is_renewing = True
+                asyncio.get_running_loop().call_soon(self._renew_slice)
             await asyncio.sleep(0)
-            self._yield_at = monotonic() + _TIME_SLICE
             return
         # One worker goes on at a time, or the loop would wait for a call from each of them.
         async with self._turn:
@@ -134,27 +176,8 @@ class Scheduler(Generic[W]):
                 await asyncio.sleep(_TIME_SLICE if is_long else 0)
                 self._yield_at = monotonic() + _TIME_SLICE
 
-    async def _perform(self, work: W, task: asyncio.Task[Any]) -> None:
-        source = self._source
-        try:
-            if source.is_wanted(work) and await source.perform(work):
-                if task.cancelling():  # A handler that swallowed its cancellation has not finished.
-                    await checkpoint_if_cancelled()
-                source.finish(work)
-        except asyncio.CancelledError as error:
-            if anyio.current_effective_deadline() != -math.inf:
-                source.fail(work, error)
-            raise
-        except Exception as error:
-            source.fail(work, error)
-        finally:
-            self._release(work)
-
     def _release(self, work: W) -> None:
         self._source.release(work)
-        if (key := work.ordering_key) is None:
-            return
-        if waiting := self._waiting[key]:
+        if (key := work.ordering_key) is not None and (waiting := self._waiting.pop(key)):
+            self._waiting[key] = waiting
             self._runnable.append(waiting.popleft())
-        else:
-            del self._waiting[key]

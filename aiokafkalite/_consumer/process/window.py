@@ -3,18 +3,22 @@
 import asyncio
 import math
 from collections import deque
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
+from itertools import repeat
+from operator import attrgetter
+
+import msgspec
 
 from ..._runtime.waiting import NEVER, Signal, now
 from ...types import OffsetAndMetadata
-from ..read.cursor import RECORD_OVERHEAD
+from ..read.cursor import RECORD_OVERHEAD, offset_of
 from ..state.partition import PartitionState, Record, place_of
 from ..state.poll_state import Unfinished
 
+_size_of = attrgetter("_size")
 
-@dataclass(slots=True, eq=False)
-class Work:
+
+class Work(msgspec.Struct, eq=False):
     window: "Window"
     record: Record | None
     """None once it is finished."""
@@ -23,8 +27,17 @@ class Work:
     ordering_key: Hashable | None
     taken_at: float
 
+    def is_wanted(self) -> bool:
+        window = self.window
+        return self.offset <= window.cutoff and not window.state.tenure.has_ended
+
     def begin(self) -> bool:
-        return self.window.begin(self)
+        window, offset = self.window, self.offset
+        if offset > window.cutoff or window.state.tenure.has_ended:
+            return False
+        if offset > window.highest_begun:
+            window.highest_begun = offset
+        return True
 
     async def pause(self, seconds: float) -> bool:
         return await self.window.pause(self, seconds)
@@ -46,32 +59,22 @@ class Window:
         self._drain_deadline = NEVER
         self._cut = Signal()
 
-    def add(self, record: Record, ordering_key: Hashable | None, taken_at: float) -> Work:
-        size = RECORD_OVERHEAD + len(record.key or b"") + len(record.value or b"")
-        for name, content in record.headers:
-            size += len(name) + len(content or b"")
-        work = Work(self, record, record.offset, size, ordering_key, taken_at)
-        self._work.append(work)
-        self.outstanding += 1
-        self._unfinished += 1
-        return work
-
-    def is_wanted(self, work: Work) -> bool:
-        return work.offset <= self.cutoff and not self.state.tenure.has_ended
-
-    def begin(self, work: Work) -> bool:
-        if work.offset > self.cutoff or self.state.tenure.has_ended:
-            return False
-        if work.offset > self.highest_begun:
-            self.highest_begun = work.offset
-        return True
+    def add(
+        self, records: list[Record], ordering_keys: Iterable[Hashable | None]
+    ) -> tuple[list[Work], int]:
+        """Return the work for `records`, and the memory that it takes."""
+        sizes = [RECORD_OVERHEAD + size for size in map(_size_of, records)]
+        offsets = map(offset_of, records)
+        works = list(map(Work, repeat(self), records, offsets, sizes, ordering_keys, repeat(now())))
+        self._work += works
+        self.outstanding += len(works)
+        self._unfinished += len(works)
+        return works, sum(sizes)
 
     async def pause(self, work: Work, seconds: float) -> bool:
         """Wait before a retry, unless that would only hold up a hand-over and then be cancelled."""
         due = now() + seconds
-        if await self._cut.until(
-            lambda: self._drain_deadline <= due or not self.is_wanted(work), due
-        ):
+        if await self._cut.until(lambda: self._drain_deadline <= due or not work.is_wanted(), due):
             self.cut_off(work.offset - 1)  # Nothing with the record's key may overtake it.
             return False
         await asyncio.sleep(0)  # The delay may be zero, and the handler may never suspend.

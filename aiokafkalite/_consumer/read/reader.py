@@ -95,11 +95,13 @@ class Reader:
         room: Room | None = None,
         gate: Gate | None = None,
         sink: "ColumnSink | None" = None,
+        is_full: Callable[[], bool] | None = None,
     ) -> list[Record]:
         """Return up to `limit` records; none at the deadline, once closed, or if `is_done()`.
 
         They pass `room`, by default the budget, by about one record at most. Given a `sink`, they
-        go there as rows instead.
+        go there as rows instead. While `is_full()` it takes none, and whoever ends that must
+        notify `Assignment.readable`.
         """
         assignment = self._assignment
         assignment.finish_held()
@@ -119,10 +121,11 @@ class Reader:
                         break
                 has_more = False
                 if not self._poll_state.is_barred and not self._must_wait():
-                    if sink is None:
-                        has_more = self._collect(records, mode, limit, room)
-                    else:
+                    assignment.raise_error()
+                    if sink is not None:
                         has_more = self._collect_rows(sink, limit)
+                    elif is_full is None or not is_full():
+                        has_more = self._collect(records, mode, limit, room)
                 if found or (is_done is not None and is_done()):
                     break
                 if has_yielded and now() >= deadline:
@@ -145,7 +148,6 @@ class Reader:
 
     def _collect(self, records: list[Record], mode: Mode, limit: int, room: Room | None) -> bool:
         """Hand over what is at hand. Return True if only the time slice cut that short."""
-        self._assignment.raise_error()
         size = 0
         while len(records) < limit and (cursor := self._next_cursor(mode)) is not None:
             state = cursor.state
@@ -177,7 +179,6 @@ class Reader:
 
     def _collect_rows(self, sink: "ColumnSink", limit: int) -> bool:
         """Do as `_collect` does, into columns."""
-        self._assignment.raise_error()
         size = 0
         while (rows := len(sink)) < limit and size < self._budget:
             if (cursor := self._next_cursor(Mode.RAW, sink.cursor_type)) is None:

@@ -54,3 +54,18 @@ async def test_compressed_records_count_at_their_full_size(scene, partitions):
     async with scene.processing(handler, {"fetch_buffer_bytes": 1000 * KIB}) as consumer:
         await eventually(lambda: len(done) == 60)
     assert max(held) <= 11
+
+
+async def test_records_stay_as_bytes_while_every_handler_has_plenty_queued(scene):
+    scene.topic = await scene.broker.create_topic(1)
+    await write(scene.broker, scene.topic, numbers(3000))
+    done, ahead = [], []
+
+    async def handler(record):
+        ahead.append(consumer.metrics().records_consumed - len(done))
+        await asyncio.sleep(0)
+        done.append(record.offset)
+
+    async with scene.processing(handler, ordering="none", concurrency=4) as consumer:
+        await eventually(lambda: len(done) == 3000)
+    assert max(ahead) < 1000
