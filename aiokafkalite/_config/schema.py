@@ -1,6 +1,5 @@
 """Checks keyword settings against a TypedDict whose fields are annotated with `Setting`."""
 
-import difflib
 import functools
 import re
 from collections.abc import Callable, Mapping
@@ -61,6 +60,8 @@ def unknown_setting(name: str, known: Mapping[str, Field]) -> ConfigError:
         return ConfigError(
             f"Unknown setting {name!r}: write {name.replace('.', '_')!r}, or use from_config()"
         )
+    import difflib
+
     close = difflib.get_close_matches(name, known, n=1)
     advice = f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(known)}"
     return ConfigError(f"Unknown setting {name!r}: {advice}")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from .._arguments import check_topic
 from .._arguments import one_partition as one_partition
@@ -13,6 +13,7 @@ from .._records.public import ConsumerRecord
 from ..errors import ArgumentError, ArgumentTypeError
 from ..types import OffsetAndMetadata, TopicPartition
 
+Ordering: TypeAlias = Literal["key", "partition", "none"]
 Partitions: TypeAlias = TopicPartition | Iterable[TopicPartition]
 ToCommit: TypeAlias = (
     Mapping[TopicPartition, int | OffsetAndMetadata]

@@ -21,27 +21,25 @@ from ..metrics import ConsumerMetrics
 from ..serializers._interface import AnyAsyncDeserializer, AnyDeserializer
 from ..types import GroupMetadata, OffsetAndMetadata, OffsetAndTimestamp, Timeout, TopicPartition
 from . import arguments
-from .arguments import Partitions, ToCommit
+from .arguments import Ordering, Partitions, ToCommit
 from .commit.handle import CommitCallback, CommitHandle
-from .core import ConsumerCore
-from .measuring import measure
-from .process.batches import BatchProcessor
 from .process.calls import Attempt
 from .process.forwarding import DeadLetterSink
-from .process.handling import Handling
-from .process.options import HandlerOptions
-from .process.processor import Ordering, Processor
 from .process.retries import RetryDelays, RetryOn
 from .read.deserializers import Deserializers
 from .read.reader import Mode
 from .state.assignment import Assignment, Bound, Chosen
 from .state.partition import PartitionState, Record, Target
 from .state.subscription import Subscription
-from .until_end import UntilEnd
 
 if TYPE_CHECKING:
     # Type checkers have this module built in; `typing` has defaults only from Python 3.13.
     import typing_extensions
+
+    # The parts that do the work are imported on first use, which keeps `import` quick.
+    from .core import ConsumerCore
+    from .process.handling import Handling
+    from .process.options import HandlerOptions
 
     K = typing_extensions.TypeVar("K", default=bytes)
     V = typing_extensions.TypeVar("V", default=bytes)
@@ -53,7 +51,7 @@ _ARROW_ROWS = 16_384
 """Enough to make the cost of a batch small beside that of its rows."""
 
 
-class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
+class Consumer(BaseClient[ConsumerSettings, "ConsumerCore"], Generic[K, V]):
     """Reads records from `topics`, or from what `subscribe` or `assign` chooses later.
 
     Settings are keyword arguments: Java's names, with underscores. Without a deserializer, keys
@@ -181,6 +179,8 @@ class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
 
         In a group, it ends once the partitions that this member then owns are read.
         """
+        from .until_end import UntilEnd
+
         timeout = self._settings["default_api_timeout_ms"] / 1000
         until_end = UntilEnd(self._lifecycle, self._assignment, self._subscription, timeout)
         self._subscription.check_has_source()
@@ -219,6 +219,9 @@ class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
 
         Before a partition is given up, its handlers get `drain_timeout` and are then cancelled.
         """
+        from .process.options import HandlerOptions
+        from .process.processor import Processor
+
         core = self._lifecycle.running()
         retrying = retries, retry_delays, retry_on, retry_topics, dead_letter_topic, producer
         options = HandlerOptions(handler, executor, handler_timeout, *retrying)
@@ -260,6 +263,9 @@ class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
         The other arguments are those of `process`. With a dead-letter or retry topic, a batch that
         fails for good is halved until the records at fault stand alone, and only those go there.
         """
+        from .process.batches import BatchProcessor
+        from .process.options import HandlerOptions
+
         core = self._lifecycle.running()
         retrying = retries, retry_delays, retry_on, retry_topics, dead_letter_topic, producer
         options = HandlerOptions(handler, executor, handler_timeout, *retrying)
@@ -516,6 +522,8 @@ class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
 
     def metrics(self) -> ConsumerMetrics:
         """Return the totals since `start()`, and the present levels. Any thread may call it."""
+        from .measuring import measure
+
         return measure(
             self._lifecycle.core,
             self._assignment,
@@ -537,8 +545,8 @@ class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
         return attempt
 
     def _handling(
-        self, core: ConsumerCore, options: HandlerOptions, wrap: Callable[[Attempt], Attempt]
-    ) -> Handling:
+        self, core: "ConsumerCore", options: "HandlerOptions", wrap: Callable[[Attempt], Attempt]
+    ) -> "Handling":
         self._subscription.check_has_source()
         settings = self._settings
         backoff = Backoff(settings["retry_backoff_ms"], settings["retry_backoff_max_ms"])
@@ -589,20 +597,20 @@ class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
         core = self._usable_with_group()
         return core.committer.commit(offsets, deadline, callback, core.is_in_hook())
 
-    def _usable(self) -> ConsumerCore:
+    def _usable(self) -> "ConsumerCore":
         """Listeners still seek and commit while the consumer stops, even after a failure."""
         core = self._lifecycle.core
         if core is not None and self._lifecycle.state is State.STOPPING and core.is_in_hook():
             return core
         return self._lifecycle.running(allow_stopping=True)
 
-    def _usable_with_group(self) -> ConsumerCore:
+    def _usable_with_group(self) -> "ConsumerCore":
         core = self._usable()
         if self._settings["group_id"] is None:
             raise ClientStateError("Committed offsets belong to a group: set group_id")
         return core
 
-    def _stopped_or_usable(self) -> ConsumerCore:
+    def _stopped_or_usable(self) -> "ConsumerCore":
         """An iteration that was under way when the consumer stopped ends normally."""
         core = self._lifecycle.core
         return core if core and self._lifecycle.state is State.STOPPED else self._usable()
@@ -611,6 +619,8 @@ class Consumer(BaseClient[ConsumerSettings, ConsumerCore], Generic[K, V]):
         if self._lifecycle.state not in (State.NEW, State.STARTING):
             self._usable()
 
-    def _make_core(self, router: Router) -> ConsumerCore:
+    def _make_core(self, router: Router) -> "ConsumerCore":
+        from .core import ConsumerCore
+
         parts = self._assignment, self._subscription, self._deserializers
         return ConsumerCore(self._lifecycle, router, *parts, self._settings)

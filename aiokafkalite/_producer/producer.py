@@ -17,13 +17,15 @@ from .arguments import ArrowTable, Data, HeadersLike, ToCommit
 from .buffer.accumulator import Totals
 from .buffer.delivery import Callback, Delivery
 from .buffer.failures import UnseenFailures
-from .core import ProducerCore
 from .hooks import NO_HOOKS, Hooks
-from .transactions.manager import TransactionManager
 
 if TYPE_CHECKING:
     # Type checkers have this module built in; `typing` has defaults only from Python 3.13.
     import typing_extensions
+
+    # The parts that do the work are imported at the first start, which keeps `import` quick.
+    from .core import ProducerCore
+    from .transactions.manager import TransactionManager
 
     K = typing_extensions.TypeVar("K", default=Data)
     V = typing_extensions.TypeVar("V", default=Data)
@@ -32,7 +34,7 @@ else:
     V = TypeVar("V")
 
 
-class Producer(BaseClient[ProducerSettings, ProducerCore], Generic[K, V]):
+class Producer(BaseClient[ProducerSettings, "ProducerCore"], Generic[K, V]):
     """Writes records to Kafka, by default exactly once and in order within each partition.
 
     Settings are keyword arguments: Java's names, with underscores. Without a serializer, keys and
@@ -242,16 +244,18 @@ class Producer(BaseClient[ProducerSettings, ProducerCore], Generic[K, V]):
         async with core.transactions.block() if core.transactions else contextlib.nullcontext():
             await (await core.appender.send(NO_HOOKS, topic, value, key, None, None, headers, None))
 
-    def _make_core(self, router: Router) -> ProducerCore:
+    def _make_core(self, router: Router) -> "ProducerCore":
+        from .core import ProducerCore
+
         core = ProducerCore(self._lifecycle, router, self._settings, self._hooks, self._unseen)
         self._try_append = core.appender.try_append
         return core
 
-    def _core(self) -> ProducerCore:
+    def _core(self) -> "ProducerCore":
         """Raise only if there is no core yet. Its parts know in which states they may be called."""
         return self._lifecycle.core or self._lifecycle.running()
 
-    def _transactions(self, method: str) -> TransactionManager:
+    def _transactions(self, method: str) -> "TransactionManager":
         if self._settings["transactional_id"] is None or not (found := self._core().transactions):
             raise ClientStateError(f"{method}() needs a producer with a transactional_id")
         return found

@@ -10,8 +10,8 @@ from typing import Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack
 
 from .._arguments import seconds
 from .._client import Client
+from .._consumer.arguments import Ordering
 from .._consumer.consumer import Consumer
-from .._consumer.process.processor import Ordering
 from .._consumer.process.retries import RetryDelays, RetryOn
 from .._producer.producer import K, Producer, V
 from .._records.public import ConsumerRecord

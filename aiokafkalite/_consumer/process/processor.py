@@ -5,7 +5,7 @@ import math
 from collections.abc import Awaitable, Collection, Hashable, Iterable
 from itertools import groupby, repeat
 from operator import attrgetter
-from typing import Literal, TypeAlias, get_args
+from typing import get_args
 
 import anyio
 
@@ -13,6 +13,7 @@ from ..._arguments import whole_number
 from ..._runtime.waiting import NEVER, Signal, now
 from ...errors import ArgumentError
 from ...types import TopicPartition
+from ..arguments import Ordering
 from ..read.cursor import SLICE
 from ..read.reader import Mode, Reader
 from ..state.assignment import Assignment
@@ -25,8 +26,6 @@ from .scheduler import Scheduler
 from .window import Window, Work
 
 logger = logging.getLogger("aiokafkalite")
-
-Ordering: TypeAlias = Literal["key", "partition", "none"]
 
 _tenure_of = attrgetter("_tenure")
 
