@@ -38,6 +38,13 @@ class Interest:
     topics: set[str] = field(default_factory=set)
     all_topics: bool = False
 
+    def keep_only(self, topics: Iterable[str], *, all_topics: bool = False) -> None:
+        self.topics.intersection_update(topics)
+        self.all_topics = all_topics
+
+    def forget(self, topic: str) -> None:
+        self.topics.discard(topic)
+
 
 class Metadata:
     def __init__(self, settings: ClientSettings, pool: Pool) -> None:

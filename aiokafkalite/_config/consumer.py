@@ -1,8 +1,12 @@
 """The consumer's settings."""
 
+import contextlib
 import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
+from datetime import timedelta
 from typing import Annotated, Literal
+
+import msgspec
 
 from ..assignors import Assignor
 from ..assignors._leader import BUILT_IN
@@ -11,6 +15,24 @@ from .client import ClientSettings
 from .schema import Setting, short_text
 
 logger = logging.getLogger("aiokafkalite")
+
+
+def reset_duration(policy: str) -> timedelta | None:
+    """Return how far a policy of the form `by_duration:PT1H` goes back (KIP-1106)."""
+    name, _, text = policy.partition(":")
+    if name != "by_duration":
+        return None
+    with contextlib.suppress(msgspec.ValidationError):
+        if (duration := msgspec.convert(text, timedelta)) >= timedelta():
+            return duration
+    raise ValueError("its duration must be ISO 8601 and not negative, such as PT90M or P2DT12H")
+
+
+def _reset_policy(value: object) -> object:
+    is_named = value in ("earliest", "latest", "none")
+    if not is_named and (not isinstance(value, str) or reset_duration(value) is None):
+        raise ValueError("it must be 'earliest' or 'latest' or 'none', or like 'by_duration:PT1H'")
+    return value
 
 
 def _assignors(value: object) -> tuple[Assignor, ...]:
@@ -77,8 +99,13 @@ class ReadingSettings(ClientSettings, total=False):
 
 class ConsumerSettings(ReadingSettings, total=False):
     auto_offset_reset: Annotated[
-        Literal["earliest", "latest", "none"],
-        Setting("latest", "Where to start without a valid offset; 'none' raises instead."),
+        Literal["earliest", "latest", "none"] | str,
+        Setting(
+            "latest",
+            "Where to start without a valid offset. 'none' raises instead, and 'by_duration:PT1H' "
+            "goes back by that ISO 8601 duration.",
+            parse=_reset_policy,
+        ),
     ]
     isolation_level: Annotated[
         Literal["read_committed", "read_uncommitted"],

@@ -170,6 +170,7 @@ class ConsumerCore(ClientCore):
         self.poll_state.claim(handlers)
         try:
             self._subscription.set_retry_topics(retry_topics)
+            self.reset.on_retry_topics()
             await handlers.run()
         finally:
             self.poll_state.release()

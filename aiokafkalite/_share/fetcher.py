@@ -195,7 +195,7 @@ class ShareFetcher:
         if self._is_closing:
             return
         metadata, topics = self._router.metadata, self._subscription.topics
-        self._interest.topics &= topics
+        self._interest.keep_only(topics)
         metadata.want(self._interest, topics)
         snapshot = metadata.snapshot
         names = {snapshot.topics[name].id: name for name in topics if name in snapshot.topics}

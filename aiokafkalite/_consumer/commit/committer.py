@@ -136,25 +136,29 @@ class Committer:
         """Commit for partitions that `assign` drops, and then end their tenures."""
 
         async def end_tenures() -> None:
-            await self.settle(now() + self._timeout)
+            # A partition whose earlier commit was still under way has yet to get its last one.
+            await self.wait_for_answers(now() + self._timeout)
+            self._commit_finished(pending, now() + self._timeout)
+            await self.wait_for_answers(now() + self._timeout)
             for state in states:
                 state.tenure.end()
 
+        pending = [state for state in states if self._queue.is_pending(state.partition)]
         if states:
             self._commit_finished(states, now() + self._timeout)
             self._host.spawn(end_tenures)
 
     async def commit_last(self, states: Collection[PartitionState], deadline: float) -> None:
         """Settle earlier commits, then make the last ones of `states`' tenures."""
-        await self.settle(deadline)
+        await self.wait_for_answers(deadline)
         self._commit_finished(states, deadline)
         tenures = {state.tenure for state in states}
         repeats = {tp: e for tp, e in self._queue.in_doubt().items() if e.tenure in tenures}
         if repeats and not self._closed:
             self._add(repeats, deadline)
-        await self.settle(deadline)
+        await self.wait_for_answers(deadline)
 
-    async def settle(self, deadline: float) -> None:
+    async def wait_for_answers(self, deadline: float) -> None:
         """Wait for the broker's answers to the commits made so far."""
         for pending in list(self._unsettled.values()):
             await self._changed.until(pending.handle.done, deadline)
@@ -164,11 +168,11 @@ class Committer:
         await self._repeat(deadline)
         await self._changed.until(lambda: not self._unreported, deadline)
 
-    async def settle_before_joining(self) -> None:
+    async def finish_before_joining(self) -> None:
         """Finish the commits made from outside the group, which a member may not send."""
         deadline = now() + self._timeout
         await self._repeat(deadline)
-        await self.settle(deadline)
+        await self.wait_for_answers(deadline)
 
     def end_tenures(self) -> None:
         """The coordinator would take a member's word for partitions that others own."""
@@ -177,7 +181,7 @@ class Committer:
 
     async def committed(self, partitions: Collection[TopicPartition], deadline: float) -> Offsets:
         if any(map(self._queue.is_pending, partitions)):
-            await self.settle(deadline)
+            await self.wait_for_answers(deadline)
         return await self._router.retry(
             "fetching committed offsets",
             deadline,
@@ -284,7 +288,7 @@ class Committer:
         return self.in_callback and self._host.is_current()
 
     async def _repeat(self, deadline: float) -> None:
-        await self.settle(deadline)
+        await self.wait_for_answers(deadline)
         if (repeats := dict(self._queue.in_doubt())) and not self._closed:
             self._add(repeats, deadline)
 
@@ -314,7 +318,9 @@ class Committer:
         while True:
             await asyncio.sleep(least := min(interval, _LEAST_INTERVAL))
             if await self._hastened.until(lambda: self._is_hastened, now() + interval - least):
-                await self.settle(now() + interval)  # A commit under way would hold this one back.
+                await self.wait_for_answers(
+                    now() + interval
+                )  # A commit under way would hold this one back.
             self._is_hastened = False
             # Those that are leaving commit after their listener, which may have output to flush.
             states = [s for s in self._assignment.states.values() if s.phase is Phase.OPEN]

@@ -67,7 +67,7 @@ class CommitSender:
             if not is_retriable(error):
                 self._queue.fail_all(error)
             return True
-        # From here to the write there is no await, so ownership and identity are both current.
+        # From here to the write there is no await, so ownership and generation are both current.
         offsets = self._queue.begin_request()
         if not offsets:
             return False
@@ -84,8 +84,8 @@ class CommitSender:
     async def _exchange(
         self, connection: Connection, offsets: Offsets
     ) -> dict[TopicPartition, Result]:
-        identity = self._member.metadata()
-        response = await self._coordinator.send(connection, _request(identity, offsets))
+        member = self._member.metadata()
+        response = await self._coordinator.send(connection, _request(member, offsets))
         codes = {
             TopicPartition(topic.name, entry.partition_index): entry.error_code
             for topic in response.topics
@@ -93,21 +93,21 @@ class CommitSender:
         }
         if not codes.keys() >= offsets.keys():
             raise ProtocolError(f"{connection.address} left a partition out of its answer")
-        return {tp: self._judge(tp, codes[tp], identity) for tp in offsets}
+        return {tp: self._judge(tp, codes[tp], member) for tp in offsets}
 
-    def _judge(self, partition: TopicPartition, code: int, identity: GroupMetadata) -> Result:
+    def _judge(self, partition: TopicPartition, code: int, member: GroupMetadata) -> Result:
         if not code:
             return Result(Outcome.COMMITTED)
         self._coordinator.error(code)
         context = f"{self._coordinator.subject}, committing {partition}"
-        if code in _MEMBERSHIP_ERRORS and identity.generation_id < 0:
+        if code in _MEMBERSHIP_ERRORS and member.generation_id < 0:
             context += " from outside the group (stop its members, or use another group_id)"
         error = BrokerError.from_code(code, context)
-        if code in _MEMBERSHIP_ERRORS and identity.generation_id >= 0:
+        if code in _MEMBERSHIP_ERRORS and member.generation_id >= 0:
             # Either the member catches up and the retry succeeds, or its tenures end.
             # A rebalance may have ended since, so that is left for heartbeats to tell.
             if code != ErrorCode.REBALANCE_IN_PROGRESS:
-                self._member.note_refusal(error, identity)
+                self._member.note_refusal(error, member)
             return Result(Outcome.RETRY, error)
         if code == ErrorCode.REQUEST_TIMED_OUT:
             self._coordinator.forget()
@@ -124,7 +124,7 @@ class CommitSender:
         return topic is not None and partition.partition < len(topic.partitions)
 
 
-def _request(identity: GroupMetadata, offsets: Offsets) -> OffsetCommitRequest:
+def _request(member: GroupMetadata, offsets: Offsets) -> OffsetCommitRequest:
     topics = [
         OffsetCommitRequestTopic(
             name=name,
@@ -141,9 +141,9 @@ def _request(identity: GroupMetadata, offsets: Offsets) -> OffsetCommitRequest:
         for name, entries in by_topic(offsets.items()).items()
     ]
     return OffsetCommitRequest(
-        group_id=identity.group_id,
-        generation_id_or_member_epoch=identity.generation_id,
-        member_id=identity.member_id,
-        group_instance_id=identity.group_instance_id,
+        group_id=member.group_id,
+        generation_id_or_member_epoch=member.generation_id,
+        member_id=member.member_id,
+        group_instance_id=member.group_instance_id,
         topics=topics,
     )

@@ -276,6 +276,9 @@ class Resolver:
         elif answer.end_offset >= state.offset:
             self._assignment.refetch(state)  # Only unread records were lost.
         else:
-            self._reset.on_truncation(
-                state, answer.end_offset, "was truncated by a change of leader"
-            )
+            # With its epoch, the new position can be checked against the next leader in turn.
+            epoch = answer.leader_epoch if answer.leader_epoch >= 0 else None
+            event = "was truncated by a change of leader"
+            self._reset.on_truncation(state, answer.end_offset, event, epoch)
+            if state.buffer.next_offset == answer.end_offset:
+                state.buffer.mark_validated(job.leader_epoch)

@@ -1,4 +1,4 @@
-"""The `consumer` group protocol (KIP-848): heartbeats bring a target to work towards."""
+"""The `consumer` group protocol (KIP-848): heartbeats bring an assignment to work towards."""
 
 import contextlib
 from collections import defaultdict
@@ -60,8 +60,8 @@ class BrokerAssignedMembership(Membership):
         self._rebalancer = rebalancer
         self._settings = settings
         member.update(member_id, _JOINING)
-        self._target: set[_Key] | None = None
-        self._held: dict[_Key, TopicPartition] = {}
+        self._assigned: set[_Key] | None = None
+        self._owned: dict[_Key, TopicPartition] = {}
         self._has_told_listener = False
         self._has_sent = False
         self._sent_topics: frozenset[str] = frozenset()
@@ -101,10 +101,10 @@ class BrokerAssignedMembership(Membership):
         """Every heartbeat says everything, so a lost one needs no repair."""
         if self._subscription.is_ready:
             self._sent_topics = self._subscription.topics
-        # The target is claimed even before it is taken. Otherwise the coordinator could hand a
+        # The assignment is claimed even before it is taken. Otherwise the coordinator could hand a
         # partition on, as never owned, in the moment when we take it.
         claimed = defaultdict(list)
-        for topic_id, index in sorted(self._held.keys() | (self._target or set())):
+        for topic_id, index in sorted(self._owned.keys() | (self._assigned or set())):
             claimed[topic_id].append(index)
         request = self._request(self._member.generation)
         request.rack_id = self._settings["client_rack"] or None
@@ -170,9 +170,9 @@ class BrokerAssignedMembership(Membership):
             return
         self._router.metadata.request_update()  # A pattern then stops matching the topic.
         self._subscription.report(error)
-        if self._target:
+        if self._assigned:
             # Refused heartbeats keep no session alive, and we would not hear of its end.
-            self._target = set()
+            self._assigned = set()
             self.changed.notify()
 
     def _is_eviction(self, error: BrokerError) -> bool:
@@ -201,14 +201,14 @@ class BrokerAssignedMembership(Membership):
         self._interval = max(response.heartbeat_interval_ms, 1) / 1000
         self._heartbeat_at = min(self._heartbeat_at, sent_at + self._interval)
         if response.assignment is not None:
-            target = {
+            assigned = {
                 (topic.topic_id, index)
                 for topic in response.assignment.topic_partitions
                 for index in topic.partitions
             }
-            if ((self._target or set()) - target) - self._held.keys():
+            if ((self._assigned or set()) - assigned) - self._owned.keys():
                 self._heartbeat_at = 0.0  # Claimed, but never taken: released at once.
-            self._target = target
+            self._assigned = assigned
             self.changed.notify()
 
     async def _release_id(self) -> bool:
@@ -223,7 +223,7 @@ class BrokerAssignedMembership(Membership):
 
     def _start_over(self, error: BrokerError) -> None:
         self._member.update(self._member.id, _JOINING)
-        self._target, self._held = None, {}
+        self._assigned, self._owned = None, {}
         self._has_told_listener = False
         self._rebalancer.lose_all(error)
         self.changed.notify()
@@ -234,27 +234,27 @@ class BrokerAssignedMembership(Membership):
                 await self.changed.wait()
 
     async def _reconcile_once(self) -> bool:
-        """Take one step towards the target, which may change during it; False if there is none."""
+        """Take a step towards the assignment, which may change meanwhile; False if none is due."""
         rebalancer = self._rebalancer
         if rebalancer.has_lost:
             await rebalancer.report_lost()
             return True
-        if self._target is None:
+        if self._assigned is None:
             return False
-        held = self._held
-        if surplus := held.keys() - self._target:
-            if {topic_id for topic_id, _ in surplus} - {topic_id for topic_id, _ in self._target}:
+        owned = self._owned
+        if surplus := owned.keys() - self._assigned:
+            if {topic_id for topic_id, _ in surplus} - {topic_id for topic_id, _ in self._assigned}:
                 await self._learn_of_deletions()
-            await rebalancer.revoke([held[key] for key in surplus])
+            await rebalancer.revoke([owned[key] for key in surplus])
             # Only now may the coordinator hear that they are free.
             for key in surplus:
-                del held[key]
+                del owned[key]
             self._has_told_listener = False
             self._heartbeat_now()
             return True
-        added = self._named(self._target - held.keys())
+        added = self._named(self._assigned - owned.keys())
         if added or not self._has_told_listener:
-            held.update(added)
+            owned.update(added)
             self._has_told_listener = True
             await rebalancer.assign(list(added.values()))
             return True

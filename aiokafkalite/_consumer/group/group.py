@@ -104,7 +104,7 @@ class Group:
         while True:
             await self._changed.until(lambda: self._closing_by is not None or may_join())
             if self._closing_by is None:
-                await self._committer.settle_before_joining()
+                await self._committer.finish_before_joining()
             if self._closing_by is not None:
                 return False
             if may_join():

@@ -1,4 +1,4 @@
-"""The one path by which partitions come and go: revoke, commit, assign."""
+"""The one path by which a subscription's partitions come and go: revoke, commit, assign."""
 
 import asyncio
 import logging

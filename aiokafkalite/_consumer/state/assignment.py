@@ -35,7 +35,7 @@ class Chosen:
 class Assignment:
     """Whatever changes a partition so that it may be resolved, fetched or read calls `notify`.
 
-    Nothing else makes the resolver, the fetcher or the reader look at it again.
+    Short of that, only `touch` or new metadata makes the resolver or the fetcher look at it again.
     """
 
     def __init__(self) -> None:

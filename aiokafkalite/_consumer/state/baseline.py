@@ -1,4 +1,4 @@
-"""What each topic was when the consumer subscribed to it, which tells what in it is news."""
+"""What each topic was in the first metadata after subscribing, which tells what in it is new."""
 
 import time
 from collections.abc import Callable
@@ -32,14 +32,17 @@ class Baseline:
         self._covered: Callable[[str], bool] | None = None
         """Tells the topics that have been subscribed to without a break since their entry."""
 
-    def extend(self, snapshot: Snapshot, includes: Callable[[str], bool]) -> None:
+    def extend(
+        self, snapshot: Snapshot, includes: Callable[[str], bool], *, may_create: bool
+    ) -> None:
         """Take note of what a new subscription adds to the one before it."""
         covered, moment = self._covered or (lambda _: False), int(time.time() * 1000)
         entries: dict[str, _Seen | _Hidden] = {
             name: _Seen(topic.id, len(topic.partitions)) for name, topic in snapshot.topics.items()
         }
         for name, code in snapshot.error_codes.items():
-            if code not in _ABSENT:
+            is_being_created = may_create and code == ErrorCode.LEADER_NOT_AVAILABLE
+            if code not in _ABSENT and not is_being_created:
                 entries[name] = _Hidden(moment)
         added = {name: entry for name, entry in entries.items() if not covered(name)}
         self._topics = {n: entry for n, entry in (self._topics | added).items() if includes(n)}

@@ -56,7 +56,7 @@ class ConsumerMetadata:
             asked_for = subscription.pattern or subscription.topics
             snapshot = await self._metadata.refresh(NEVER)
             if subscription.is_new and asked_for == (subscription.pattern or subscription.topics):
-                subscription.make_ready(snapshot)
+                subscription.make_ready(snapshot, may_create=self._interest.auto_create)
                 self._on_metadata()
 
     def _on_replaced(self) -> None:
@@ -71,8 +71,7 @@ class ConsumerMetadata:
         else:
             wanted = {topic for topic in wanted if not subscription.includes(topic)}
             wanted |= subscription.retry_topics
-        self._interest.topics &= wanted
-        self._interest.all_topics = subscription.pattern is not None
+        self._interest.keep_only(wanted, all_topics=subscription.pattern is not None)
         self._metadata.want(self._interest, wanted)
 
     def _on_metadata(self) -> None:

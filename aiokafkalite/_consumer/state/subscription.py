@@ -58,11 +58,13 @@ class Subscription:
         self._given_up.update(self._assignment.states.values())
         self._on_replaced()
 
-    def make_ready(self, snapshot: Snapshot) -> None:
+    def make_ready(self, snapshot: Snapshot, *, may_create: bool) -> None:
         self.is_new = False
         pattern, topics = self.pattern, self.topics
         self.baseline.extend(
-            snapshot, lambda name: bool(pattern.fullmatch(name)) if pattern else name in topics
+            snapshot,
+            lambda name: bool(pattern.fullmatch(name)) if pattern else name in topics,
+            may_create=may_create,
         )
 
     def set_matches(self, topics: frozenset[str]) -> None:

@@ -76,7 +76,7 @@ class ProducerMetadata:
             except KafkaError as raised:
                 if not isinstance(raised, KafkaTimeoutError) or not self._admission.is_wanted(name):
                     error = raised
-                    self._interest.topics.discard(name)
+                    self._interest.forget(name)
                     break
         self._loading.discard(name)
         self._admission.release(name, error)
@@ -120,5 +120,5 @@ class ProducerMetadata:
             topic = self._accumulator.topics[name]
             if topic.used_at + self._max_idle <= now():
                 del self._described[name]
-                self._interest.topics.discard(name)
+                self._interest.forget(name)
                 self._accumulator.describe(name, topic.topic_id, (), now())

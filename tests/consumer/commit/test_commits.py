@@ -207,3 +207,18 @@ async def test_a_job_that_finds_nothing_new_commits_its_offset_again(proxied, pr
         each.reply.topics[0].partitions[0].error_code for each in proxy.requests("OffsetCommit")
     ].count(0) == 2
     assert (await before.committed_offsets([partition]))[partition].metadata == "mine"
+
+
+async def test_a_partition_that_assign_drops_during_a_commit_gets_its_last_one(classic, proxy):
+    partitions = await classic.create(1, records=4)
+    consumer = await classic.assigned(partitions)
+    slow = proxy.hold_reply("OffsetCommit")
+    await take(consumer, 1)
+    consumer.commit_async()
+    await slow.reached()
+    await take(consumer, 2)
+    await take(consumer, 1)
+    consumer.assign([])
+    slow.release()
+    await consumer.stop()
+    assert await classic.committed() == {0: 3}
