@@ -1,4 +1,4 @@
-"""Three nodes that hold each partition twice, which is the least that lets leaders move."""
+"""Three nodes, with as few replicas as let leaders move: those are most of what a run costs."""
 
 import contextlib
 import logging
@@ -13,7 +13,6 @@ from tests.support import node_requests
 from tests.support.jars import QUICK_START
 from tests.support.nodes import KafkaNodes
 
-REPLICAS = 2
 TIMEOUT = 300
 _AT_ONCE = 2500
 """Kafka refuses a request that makes more than 10,000 metadata records."""
@@ -30,6 +29,11 @@ _PROPERTIES = {
 }
 
 
+def _replicas(layout):
+    """Three in four of many topics have one replica, and so no leader while its node is away."""
+    return {name: 2 if index < 2 or index % 4 == 0 else 1 for index, name in enumerate(layout)}
+
+
 class Real:
     def __init__(self, nodes):
         self.bootstrap_servers = nodes.bootstrap_servers
@@ -37,22 +41,26 @@ class Real:
         self._layout = {}
 
     def create(self, layout):
-        admin, self._layout = self._admin(), layout
-        topics = [NewTopic(name, min(count, _AT_ONCE), REPLICAS) for name, count in layout.items()]
+        admin, self._layout, replicas = self._admin(), layout, _replicas(layout)
+        topics = [
+            NewTopic(name, min(count, _AT_ONCE), replicas[name]) for name, count in layout.items()
+        ]
         for first in range(0, len(topics), _AT_ONCE):
             _results(admin.create_topics, topics[first : first + _AT_ONCE])
         for name, count in layout.items():
             for total in range(2 * _AT_ONCE, count + _AT_ONCE, _AT_ONCE):
                 _results(admin.create_partitions, [NewPartitions(name, min(total, count))])
-        self._wait_for(lambda each: len(each.isr) == REPLICAS)
-        _wait_until(lambda: node_requests.has_coordinators(self._nodes.address(nodes=[1])))
+        self._wait_for(lambda each: len(each.isr) == len(each.replicas))
+        # A node that knows of the internal topics, which this makes, has opened all earlier logs.
+        addresses = self.bootstrap_servers.split(",")
+        _wait_until(lambda: all(map(node_requests.has_coordinators, addresses)))
 
     def stop(self, node):
         self._nodes.stop(node)
 
     def start(self, node):
         self._nodes.start(node)
-        self._wait_for(lambda each: len(each.isr) == len(each.replicas))
+        self._wait_for(lambda each: len(each.isr) == len(each.replicas) and each.leader >= 0)
 
     def elect_preferred_leaders(self):
         admin = self._admin()
@@ -111,8 +119,9 @@ class Embedded:
         self._leaders = {}
 
     def create(self, layout):
+        replicas = _replicas(layout)
         for name, count in layout.items():
-            self._kafka.create_topic(name, count, REPLICAS)
+            self._kafka.create_topic(name, count, replicas[name])
             self._leaders |= {(name, each): self._kafka.leader(name, each) for each in range(count)}
 
     def elect_preferred_leaders(self):

@@ -1,6 +1,7 @@
 """Leads a small and a large client through the same steps, on one cluster."""
 
 import contextlib
+import itertools
 import json
 import subprocess
 import sys
@@ -41,19 +42,18 @@ def _layout(shape, size):
 def _roll(cluster, clients):
     """Both clients live through the same restart, so it lasts as long for each."""
 
-    def send_and_read():
-        for client in clients:
-            client.do("send")
-            client.do("read")
+    def all_do(*commands):
+        for command, client in itertools.product(commands, clients):
+            client.do(command)
 
-    for client in clients:
-        client.do("begin")
+    all_do("begin")
     for node in (1, 2, 3):
         cluster.stop(node)
-        send_and_read()
+        all_do("queue")
         cluster.start(node)
+        all_do("flush", "read")
     cluster.elect_preferred_leaders()
-    send_and_read()
+    all_do("send", "read")
     return tuple(each.end("rolling restart") for each in clients)
 
 

@@ -44,7 +44,9 @@ class Workload:
         self._places = [(topic, each) for topic, count in layout.items() for each in range(count)]
         self._mark = str(len(self._places)).encode()  # The two sizes may share topics.
         self._folder, self._profile = profile, None
-        self._producer = Producer(bootstrap_servers=servers)
+        self._producer = Producer(
+            bootstrap_servers=servers, delivery_timeout_ms=STEP_TIMEOUT * 1000
+        )
         self._settings = {
             "bootstrap_servers": servers,
             "group_id": f"g{len(self._places)}",
@@ -75,12 +77,18 @@ class Workload:
         await self._until_shared_by(self._consumer)
 
     async def send(self):
-        """Write a record to each partition. Fetching them is left for `read` to pay for."""
+        await self.queue()
+        await self.flush()
+
+    async def queue(self):
+        """Send a record to each partition. Fetching them is left for `read` to pay for."""
         self._consumer.pause(*self._consumer.assignment())
         self._sweeps += 1
         value = b"%d" % self._sweeps
         for topic, partition in self._places:
             await self._producer.send(topic, value, self._mark, partition)
+
+    async def flush(self):
         await self._producer.flush()
 
     async def read(self):
