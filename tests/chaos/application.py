@@ -62,18 +62,24 @@ class Application:
         self.is_stopping = False
         self.is_killed = False
         self.connection = {"bootstrap_servers": orders.servers, "client_id": orders.client_id}
-        self.thawed_at = 0.0
+        self.thawed_at = self.dawdles_until = 0.0
         self._started = []
         self._impatient_until = 0.0
 
     def obey(self, command):
-        """Take "stop", "fork", or "cancel SECONDS" to cancel half of all calls for that long."""
-        if command == "stop":
-            self.is_stopping = True
-        elif command == "fork":
-            self._fork()
-        else:
-            self._impatient_until = time.monotonic() + float(command.removeprefix("cancel "))
+        """Take "stop", "fork", "cancel SECONDS" or "dawdle SECONDS".
+
+        For that long, half of all calls are cancelled, or no record is finished.
+        """
+        match command.split():
+            case ["stop"]:
+                self.is_stopping = True
+            case ["fork"]:
+                self._fork()
+            case ["cancel", seconds]:
+                self._impatient_until = time.monotonic() + float(seconds)
+            case ["dawdle", seconds]:
+                self.dawdles_until = time.monotonic() + float(seconds)
 
     @property
     def is_impatient(self):

@@ -64,7 +64,9 @@ class Consuming(Application):
 
     async def _work(self, chance):
         """Take a while now and then, so that commits and kills meet unfinished records."""
-        if self.random.random() < chance:
+        if (left := self.dawdles_until - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+        elif self.random.random() < chance:
             await asyncio.sleep(self.random.uniform(0, 0.1 * self.orders.pace))
 
     async def _polls(self):
@@ -206,6 +208,7 @@ class Consuming(Application):
             contextlib.aclosing(self._polls()) as batches,
         ):
             async for records in batches:
+                await self._work(0)
                 copy = self._copy_once(producer, records)
                 if await self.attempt("transaction", deadline, copy, *errors):
                     self._finish(records, self._periods)

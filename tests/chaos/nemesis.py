@@ -291,6 +291,8 @@ class Nemesis:
         async def freeze(client):
             async with client.lock:
                 await client.ready()
+                client.tell(f"dawdle {self._target.pace}")  # so that it has unfinished records
+                await asyncio.sleep(0.6 * self._target.pace)
                 client.tell("freeze")
                 await asyncio.sleep(seconds + 2 * self._target.pace)  # often past its session
                 client.tell("thaw")
