@@ -268,6 +268,7 @@ class Nemesis:
                 await self._stop(client, how)
             await asyncio.sleep(seconds / 4)
             await client.start()
+            await client.ready()  # An interpreter's start is no part of the recovery.
         return victim
 
     async def _stop(self, client, how):

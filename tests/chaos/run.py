@@ -125,6 +125,7 @@ async def run(target, folder, *, seed, rounds, records, scenarios, slack=2.0, on
                 )
                 stack.push_async_callback(clients[-1].kill)
                 await clients[-1].start()
+        await asyncio.gather(*(each.ready() for each in clients))
         trials = Trials(target, writer, slack)
         nemesis = Nemesis(target, proxy, clients, writer, trials, progress.traffic)
         if not await progress.traffic():
