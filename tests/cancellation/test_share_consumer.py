@@ -4,16 +4,15 @@ from functools import partial
 import pytest
 
 from tests.cancellation.driver import covers, sweep
+from tests.cancellation.test_consumer import slowly
 from tests.consumer.helpers import numbers, soon, values
 from tests.share.queues import make_queue
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.min_kafka("4.2")
-
 
 @pytest.fixture
-def broker(real_broker):
-    return real_broker
+def broker(embedded_broker):
+    return embedded_broker
 
 
 COUNT = 2
@@ -21,11 +20,6 @@ COUNT = 2
 
 def covering(*methods):
     return covers(*(f"ShareConsumer.{method}" for method in methods))
-
-
-async def slowly(data):
-    await asyncio.sleep(0)
-    return data
 
 
 async def by_poll(consumer, seen):

@@ -108,7 +108,8 @@ async def run(target, folder, *, seed, rounds, records, scenarios, slack=2.0, on
     topics = {name: await _create_topics(target.cluster, name) for name in scenarios}
     for name, topic in topics.items():
         if SCENARIOS[name].protocol == "share":
-            await configure(target.cluster, topic, share_group_settings(target.pace))
+            settings = share_group_settings(target.pace, target.delivery_limit)
+            await configure(target.cluster, topic, settings)
     servers = target.cluster.bootstrap_servers
     duration = max(len(rounds), 1) * SECONDS_PER_ROUND * target.pace
     progress = _Progress(folder, scenarios)

@@ -95,12 +95,12 @@ def consumer_settings(scenario, pace):
     return settings | {"group_protocol": scenario.protocol, "auto_offset_reset": "earliest"}
 
 
-def share_group_settings(pace):
+def share_group_settings(pace, delivery_limit):
     """Each lost reply uses up a delivery, and Kafka drops a record that has none left."""
     return {
         "share.auto.offset.reset": "earliest",
         "share.isolation.level": "read_committed",
         "share.record.lock.duration.ms": round(4000 * pace),
         "share.session.timeout.ms": round(4000 * pace),
-        "share.delivery.count.limit": 25,
+        "share.delivery.count.limit": delivery_limit,
     }

@@ -23,6 +23,7 @@ class Target:
 
 class RealTarget(Target):
     pace = 1.0
+    delivery_limit = 25  # the most that a share group can have
     life = ProcessLife
 
     async def move_coordinator(self, internal_topic, key, steps):
@@ -38,6 +39,7 @@ class RealTarget(Target):
 
 class EmbeddedTarget(Target):
     pace = 0.5  # Any quicker, and on a busy machine timeouts expire with no fault to cause them.
+    delivery_limit = 10
 
     def __init__(self, cluster, life):
         super().__init__(cluster)

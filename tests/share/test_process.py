@@ -67,8 +67,8 @@ async def test_without_a_dead_letter_topic_the_last_failure_is_logged(broker, ca
     assert line.endswith("on delivery 2")
 
 
-async def test_locks_are_renewed_until_the_timeout_and_no_longer(broker, caplog):
-    queue = await make_queue(broker, [b"slow", b"stuck"], SHORT_LOCK)
+async def test_locks_are_renewed_until_the_timeout_and_no_longer(real_broker, caplog):
+    queue = await make_queue(real_broker, [b"slow", b"stuck"], SHORT_LOCK)
     calls, freed = [], asyncio.Event()
 
     async def handle(record):

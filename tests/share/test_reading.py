@@ -74,8 +74,8 @@ async def test_restarts_wear_out_no_record_that_was_not_handed_over(broker):
     assert await queue.remaining() == [(value, 1) for value in numbers(9)[3:]]
 
 
-async def test_a_loop_that_gets_stuck_gives_back_what_it_fetched_ahead(broker):
-    queue = await make_queue(broker, 60)
+async def test_a_loop_that_gets_stuck_gives_back_what_it_fetched_ahead(real_broker):
+    queue = await make_queue(real_broker, 60)
     async with queue.member() as stuck, queue.member() as idle:
         async for record in stuck:
             if record.offset >= 10 and stuck.metrics().records_held > 3:
@@ -97,8 +97,8 @@ async def test_a_new_group_starts_where_it_was_assigned(broker):
         assert values(await read(consumer, 1)) == [b"new"]
 
 
-async def test_an_expired_lock_is_reported_and_a_renewed_one_holds(broker, caplog):
-    queue = await make_queue(broker, 2, SHORT_LOCK)
+async def test_an_expired_lock_is_reported_and_a_renewed_one_holds(real_broker, caplog):
+    queue = await make_queue(real_broker, 2, SHORT_LOCK)
     async with queue.member() as slow, queue.member() as other:
         (lost,) = await read(slow, 1)
         (kept,) = await read(other, 1)
