@@ -8,7 +8,13 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from ..batch import ATTRIBUTES_OFFSET, CRC_OFFSET, HEADER, LOG_OVERHEAD, MAGIC, TRANSACTIONAL_FLAG
+# A batch's layout, as in `batch.py`. That module imports the loops, so this one cannot import it.
+HEADER = struct.Struct(">qiibIhiqqqhii")
+MAGIC = 2
+LOG_OVERHEAD = 12
+CRC_OFFSET = 17
+ATTRIBUTES_OFFSET = 21
+TRANSACTIONAL_FLAG = 0x10
 
 _CRC = struct.Struct(">I")
 _INDEX = struct.Struct(">i")
