@@ -2,27 +2,28 @@
 
 from collections.abc import Mapping
 from types import TracebackType
-from typing import Any, Generic, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 from weakref import WeakSet
 
 from ._arguments import check_topic, seconds
-from ._cluster.cluster import Cluster
-from ._cluster.routing import Router
 from ._config.client import ClientSettings, S, resolve_client
 from ._config.security import take_secrets
-from ._net.connection import Traffic
-from ._protocol.messages.metadata import MetadataRequest
 from ._runtime.lifecycle import STOP_TIMEOUT, Core, Lifecycle, State
 from ._runtime.waiting import NEVER, now
 from .errors import ClientStateError, ConfigError
 from .metrics import NetworkMetrics
 from .types import PartitionInfo, Timeout
 
+if TYPE_CHECKING:
+    # The network's modules are imported at the first start, which keeps `import` quick.
+    from ._cluster.cluster import Cluster
+    from ._cluster.routing import Router
+
 
 class ClientCore(Core):
     """A core, with the router that it opens and closes."""
 
-    router: Router
+    router: "Router"
 
 
 C = TypeVar("C", bound=ClientCore)
@@ -99,6 +100,8 @@ class BaseClient(Generic[S, C]):
 
     async def ping(self, timeout: Timeout = 5) -> None:
         """Make a round trip to a broker, or raise `KafkaTimeoutError` with the cause."""
+        from ._protocol.messages.metadata import MetadataRequest
+
         router = self._lifecycle.running().router
         await router.retry(
             "pinging the cluster",
@@ -114,11 +117,14 @@ class BaseClient(Generic[S, C]):
         servers = ",".join(self._settings["bootstrap_servers"] or ())
         return f"<{type(self).__name__} {servers} {self._lifecycle.state.name.lower()}>"
 
-    def _make_core(self, router: Router) -> C:
+    def _make_core(self, router: "Router") -> C:
         """Put together the parts that need the network. Nothing is opened or spawned yet."""
         raise NotImplementedError
 
-    def _make_router(self) -> Router:
+    def _make_router(self) -> "Router":
+        from ._cluster.cluster import Cluster
+        from ._cluster.routing import Router
+
         shared, settings = self._shared, self._settings
         if shared is None:
             cluster = Cluster(settings, self._secrets, self._lifecycle.host)
@@ -144,6 +150,8 @@ class BaseClient(Generic[S, C]):
         return now() + (default if timeout is None else seconds(timeout))
 
     def _network_metrics(self) -> NetworkMetrics:
+        from ._net.connection import Traffic
+
         core = self._lifecycle.core
         traffic = core.router.pool.traffic if core else Traffic()
         connections = core.router.pool.connections() if core else []
@@ -162,12 +170,12 @@ class BaseClient(Generic[S, C]):
 class SharedCore(ClientCore):
     """A started `Client`: it lends its cluster to other clients, and stops them before it stops."""
 
-    def __init__(self, lifecycle: Lifecycle[Core], router: Router) -> None:
+    def __init__(self, lifecycle: Lifecycle[Core], router: "Router") -> None:
         self.router = router
         self._lifecycle = lifecycle
         self._borrowers: WeakSet[Lifecycle[Core]] = WeakSet()
 
-    def lend(self, borrower: Lifecycle[Core]) -> Cluster:
+    def lend(self, borrower: Lifecycle[Core]) -> "Cluster":
         self._borrowers.add(borrower)
         return self.router.cluster
 
@@ -214,5 +222,5 @@ class Client(BaseClient[ClientSettings, SharedCore]):
         """Return the figures of the shared pool."""
         return self._network_metrics()
 
-    def _make_core(self, router: Router) -> SharedCore:
+    def _make_core(self, router: "Router") -> SharedCore:
         return SharedCore(self._lifecycle, router)

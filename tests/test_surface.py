@@ -6,6 +6,8 @@ A name that is added there is kept for good.
 import importlib
 import inspect
 import pkgutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -97,3 +99,11 @@ def test_every_class_function_and_method_has_a_docstring(module_name):
             if is_method(versions[0]) and not any(map(has_docstring, filter(is_method, versions))):
                 missing.append(f"{name}.{member}")
     assert missing == []
+
+
+def test_importing_the_clients_leaves_out_what_only_a_started_one_needs():
+    program = "import sys; from aiokafkalite import Consumer, Producer; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "aiokafkalite._consumer.consumer" in loaded
+    later = "._net", "._cluster", ".group", ".fetch.", "._producer.send", ".process.processor"
+    assert [name for name in loaded if any(part in name for part in later)] == []

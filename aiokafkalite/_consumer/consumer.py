@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Generic, TypeVar, Unpack, overload
 
 from .._arguments import seconds
 from .._client import BaseClient, Client
-from .._cluster.routing import Router
 from .._config.consumer import ConsumerSettings, reconcile
 from .._records.arrow.batch import ArrowBatch
 from .._records.loops import handover
@@ -37,6 +36,7 @@ if TYPE_CHECKING:
     import typing_extensions
 
     # The parts that do the work are imported on first use, which keeps `import` quick.
+    from .._cluster.routing import Router
     from .core import ConsumerCore
     from .process.handling import Handling
     from .process.options import HandlerOptions
@@ -619,7 +619,7 @@ class Consumer(BaseClient[ConsumerSettings, "ConsumerCore"], Generic[K, V]):
         if self._lifecycle.state not in (State.NEW, State.STARTING):
             self._usable()
 
-    def _make_core(self, router: Router) -> "ConsumerCore":
+    def _make_core(self, router: "Router") -> "ConsumerCore":
         from .core import ConsumerCore
 
         parts = self._assignment, self._subscription, self._deserializers

@@ -17,7 +17,7 @@ from .._runtime.owner import Owner
 from .._runtime.waiting import clock
 from ..errors import KafkaConnectionError, KafkaError, KafkaTimeoutError, ProtocolError
 from .deadlines import Deadline, SlowLinks
-from .frames import FrameBuffer
+from .frames import FrameBuffer, ReplyMemory
 from .outbox import Outbox
 
 R = TypeVar("R")
@@ -38,7 +38,7 @@ class NotSentError(KafkaConnectionError):
 
 @dataclass(slots=True)
 class Traffic:
-    """Running totals and what is known of slow links, shared by the connections of a pool."""
+    """What the connections of a pool share: totals, what is known of slow links, and memory."""
 
     requests: int = 0
     responses: int = 0
@@ -48,6 +48,7 @@ class Traffic:
     latency_max: float = 0.0
     throttle_total: float = 0.0
     slow_links: SlowLinks = field(default_factory=SlowLinks)
+    reply_memory: ReplyMemory = field(default_factory=ReplyMemory)
 
 
 class Session(NamedTuple):
@@ -119,7 +120,7 @@ class Connection(asyncio.BufferedProtocol):
         self._reply_began_at = 0.0
         self._client_id = settings["client_id"]
         self._traffic = traffic
-        self._frames = FrameBuffer(settings["max_response_bytes"])
+        self._frames = FrameBuffer(settings["max_response_bytes"], traffic.reply_memory)
         self._max_elements = settings["max_response_elements"]
         self._owner = Owner("connection")
         self._loop = self._owner.loop

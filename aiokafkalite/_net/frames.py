@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Iterator
+from typing import cast
 
 from .._records.loops import unpack
 from ..errors import ProtocolError
@@ -9,13 +10,53 @@ from ..errors import ProtocolError
 _SCRATCH_BYTES = 16 * 1024
 _PREFIX = 4
 _SIZE = struct.Struct(">i")
+_REUSED_SIZES = range(128 * 1024, 16 * 2**20)
+_REUSED_COUNT = 4
+
+
+class ReplyMemory:
+    """Gives a large frame the memory of an earlier one that nothing refers to any more.
+
+    The system clears fresh pages first, which costs about as much as receiving into them. What is
+    idle is let go whenever memory is asked for, so no more is kept than was once in use together.
+    """
+
+    def __init__(self) -> None:
+        self._lent: list[bytearray] = []
+
+    def allocate(self, size: int) -> memoryview:
+        found = None
+        for index in reversed(range(len(self._lent))):
+            if _is_idle(self._lent[index]):
+                if found is None and size <= len(self._lent[index]) <= size + size // 8:
+                    found = self._lent[index]
+                del self._lent[index]
+        if size not in _REUSED_SIZES:
+            return unpack.allocate(size)
+        # The next reply of a series may be a little larger.
+        view = unpack.allocate(size + size // 64) if found is None else memoryview(found)
+        self._lent = [*self._lent[1 - _REUSED_COUNT :], cast(bytearray, view.obj)]
+        return view[:size]
+
+    def forget(self) -> None:
+        self._lent = []
+
+
+def _is_idle(memory: bytearray) -> bool:
+    try:
+        memory.append(memory.pop())  # It cannot be resized while there is a view of it.
+    except BufferError:
+        return False
+    return True
 
 
 class FrameBuffer:
     """Small frames share a scratch buffer. A large one is received straight into its own."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, memory: ReplyMemory | None = None) -> None:
         self._limit = limit
+        self._memory = memory or ReplyMemory()
+        self._was_large = False
         self._scratch = self._target = memoryview(bytearray(_SCRATCH_BYTES))
         self._filled = 0
 
@@ -36,6 +77,9 @@ class FrameBuffer:
             size = filled - _PREFIX
             if _PREFIX <= size <= self._limit and size == _SIZE.unpack_from(scratch)[0]:
                 self._filled = 0  # Most often, the bytes are one whole reply.
+                if self._was_large:  # The backlog is over.
+                    self._was_large = False
+                    self._memory.forget()
                 return (memoryview(scratch[_PREFIX:filled].tobytes()),)
             return self._split_scratch()
         if filled < len(self._target):
@@ -49,7 +93,7 @@ class FrameBuffer:
             size = self._size(bytes(rest[:_PREFIX]))
             body = rest[_PREFIX : _PREFIX + size]
             if len(body) < size:
-                self._target = unpack.allocate(size)
+                self._target, self._was_large = self._memory.allocate(size), True
                 rest = body
                 break
             rest = rest[_PREFIX + size :]

@@ -201,6 +201,7 @@ class Pool:
         self._closed = True
         for connection in self.connections():
             self._retire(connection)
+        self.traffic.reply_memory.forget()
         self.changed.notify()
 
     def check_open(self) -> None:

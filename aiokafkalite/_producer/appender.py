@@ -215,7 +215,7 @@ class RecordAppender:
                     size = pack.record_size(value, key, headers)
                     fields = value, key, timestamp, headers, callback
                     known = accumulator.topics[topic]
-                    delivery = accumulator.append(known, partition, size, fields, now())
+                    delivery = accumulator.append(known, partition, size, fields, self._now())
                 deliveries.append(delivery)
         finally:
             packer.end_slice()

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 from .._client import BaseClient, Client
-from .._cluster.routing import Router
 from .._config.producer import ProducerSettings, reconcile
 from .._runtime.lifecycle import STOP_TIMEOUT
 from ..errors import ClientStateError
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     import typing_extensions
 
     # The parts that do the work are imported at the first start, which keeps `import` quick.
+    from .._cluster.routing import Router
     from .core import ProducerCore
     from .transactions.manager import TransactionManager
 
@@ -244,7 +244,7 @@ class Producer(BaseClient[ProducerSettings, "ProducerCore"], Generic[K, V]):
         async with core.transactions.block() if core.transactions else contextlib.nullcontext():
             await (await core.appender.send(NO_HOOKS, topic, value, key, None, None, headers, None))
 
-    def _make_core(self, router: Router) -> "ProducerCore":
+    def _make_core(self, router: "Router") -> "ProducerCore":
         from .core import ProducerCore
 
         core = ProducerCore(self._lifecycle, router, self._settings, self._hooks, self._unseen)

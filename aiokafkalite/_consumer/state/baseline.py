@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ..._cluster.snapshot import Snapshot
 from ..._codes import ErrorCode
 from ..._protocol.primitives import NO_UUID
 from ...types import TopicPartition
 from .partition import Target
+
+if TYPE_CHECKING:
+    from ..._cluster.snapshot import Snapshot
 
 _ABSENT = (None, ErrorCode.UNKNOWN_TOPIC_OR_PARTITION)
 
@@ -33,7 +35,7 @@ class Baseline:
         """Tells the topics that have been subscribed to without a break since their entry."""
 
     def extend(
-        self, snapshot: Snapshot, includes: Callable[[str], bool], *, may_create: bool
+        self, snapshot: "Snapshot", includes: Callable[[str], bool], *, may_create: bool
     ) -> None:
         """Take note of what a new subscription adds to the one before it."""
         covered, moment = self._covered or (lambda _: False), int(time.time() * 1000)
@@ -48,7 +50,7 @@ class Baseline:
         self._topics = {n: entry for n, entry in (self._topics | added).items() if includes(n)}
         self._covered = includes
 
-    def note_deletions(self, snapshot: Snapshot) -> None:
+    def note_deletions(self, snapshot: "Snapshot") -> None:
         """Without topic ids, only its absence shows that a topic will be another one."""
         for name in self._topics.keys() - snapshot.topics.keys():
             entry = self._topics[name]

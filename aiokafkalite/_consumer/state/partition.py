@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from typing import Any, TypeAlias
 
-from ..._cluster import offsets
 from ..._protocol.primitives import NO_UUID
 from ..._records.loops import handover
 from ..._records.public import ConsumerRecord
@@ -37,8 +36,8 @@ class Tenure:
 class Target(IntEnum):
     """A position to look up, other than a timestamp. ListOffsets knows the first two."""
 
-    LATEST = offsets.LATEST
-    EARLIEST = offsets.EARLIEST
+    LATEST = -1
+    EARLIEST = -2
     COMMITTED = -100
 
 

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 from weakref import WeakSet
 
-from ..._cluster.snapshot import Snapshot
 from ..._runtime.waiting import Signal
 from ...errors import ClientStateError
 from .assignment import Assignment
 from .baseline import Baseline
 from .partition import PartitionState
+
+if TYPE_CHECKING:
+    from ..._cluster.snapshot import Snapshot
 
 
 class Subscription:
@@ -58,7 +61,7 @@ class Subscription:
         self._given_up.update(self._assignment.states.values())
         self._on_replaced()
 
-    def make_ready(self, snapshot: Snapshot, *, may_create: bool) -> None:
+    def make_ready(self, snapshot: "Snapshot", *, may_create: bool) -> None:
         self.is_new = False
         pattern, topics = self.pattern, self.topics
         self.baseline.extend(
