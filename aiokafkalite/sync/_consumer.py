@@ -10,12 +10,11 @@ from typing import Any, Generic, Unpack, overload
 from .._arguments import seconds
 from .._config.consumer import ConsumerSettings
 from .._consumer import arguments
-from .._consumer.arguments import ToCommit
+from .._consumer.arguments import Ordering, ToCommit
 from .._consumer.commit import handle
 from .._consumer.commit.handle import CommitCallback, Offsets
 from .._consumer.consumer import Consumer as AsyncConsumer
 from .._consumer.consumer import K, V
-from .._consumer.process.processor import Ordering
 from .._consumer.process.retries import RetryDelays, RetryOn
 from .._records.arrow.batch import ArrowBatch
 from .._records.public import ConsumerRecord
