@@ -193,12 +193,12 @@ SCALING = {
         **_HANDLER,
     ),
     "share-worker": Workload(
-        "A 10 ms handler in a share group of one", "share_handle", 150, **_HANDLER
+        "A 10 ms handler in a share group of one", "share_handle", 200, **_HANDLER
     ),
     "share-workers": Workload(
         "A 10 ms handler in a share group of eight, on one partition",
         "share_handle",
-        1200,
+        1600,
         tasks=8,
         baseline="share-worker",
         **_HANDLER,

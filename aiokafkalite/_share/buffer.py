@@ -11,7 +11,7 @@ from itertools import pairwise
 import anyio.to_thread
 
 from .._config.consumer import ReadingSettings
-from .._consumer.read.cursor import SLICE, THREAD_BYTES, offset_of
+from .._consumer.read.cursor import THREAD_BYTES, offset_of
 from .._consumer.state.partition import Record
 from .._records.batch import Batch, read_batches
 from .._records.compression import Buffer
@@ -25,6 +25,8 @@ from .outcomes import Kind, describe
 
 logger = logging.getLogger("aiokafkalite")
 
+_SLICE = 1000
+"""Two slices fit the unpacker's list of freed records, which it then reuses."""
 _MOST_PADDING = 2000
 PATIENCE = 1.0
 """A record that was fetched ahead and has waited this long is given back for other members."""
@@ -179,7 +181,7 @@ class ShareBuffer:
                 self._host.spawn(partial(self._open_in_thread, batch))
                 return
             self._opened = self._open(batch)
-        count = min(chunk.stop - chunk.first, SLICE)
+        count = min(chunk.stop - chunk.first, _SLICE)
         try:
             if take is None:
                 assert self._opened is not None

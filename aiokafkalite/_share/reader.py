@@ -189,7 +189,8 @@ class ShareReader:
             self._counts[partition] += len(taken) + 1
             records.append(ready[start])
             return
-        taken = ready[start : start + limit - len(records)]
+        room = limit - len(records)
+        taken = ready if start == 0 and len(ready) <= room else ready[start : start + room]
         chunk.position += len(taken)
         self._counts[partition] += len(taken)
         self._taken += len(taken)

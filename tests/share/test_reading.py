@@ -168,6 +168,19 @@ async def test_a_large_compressed_batch_is_read_in_parts(broker):
         assert values(await read(consumer, 4)) == noisy[3:7]
 
 
+async def test_a_large_batch_is_handed_over_and_accepted_whole(broker):
+    queue, seen = await make_queue(broker), []
+    await queue.write(3500, batch_size=10**6)
+    async with queue.member() as consumer, asyncio.timeout(30):
+        while len(seen) < 3500:
+            seen += await consumer.poll(30, 1700)
+        consumer.accept(seen[-1])
+        await consumer.poll(0)
+        await consumer.commit()
+        assert consumer.metrics().records_accepted == 3500
+    assert values(seen) == numbers(3500)
+
+
 async def test_records_of_a_topic_that_was_given_up_can_still_be_settled(broker):
     queue = await make_queue(broker, 2)
     other = Queue(broker, await broker.create_topic(), queue.group)
