@@ -1,6 +1,6 @@
 """Takes a record from `send` into a batch: serialize, partition, append.
 
-The packer appends a plain record to an open batch in one compiled call. All other records go
+The packer serializes and appends a plain record that need not wait. All other records go
 through `RecordAppender.send`, which owns every error message and every wait.
 """
 

@@ -26,14 +26,16 @@ def load(twin, loop="pack"):
 class Bench:
     """A packer that has its turn, and a topic "t" with an open batch on each partition."""
 
-    def __init__(self, pack, partitions=1, capacity=2000, free_bytes=1000, batch_size=0):
+    def __init__(
+        self, pack, partitions=1, capacity=2000, free_bytes=1000, batch_size=0, make_room=None
+    ):
         self.route = pack.Route()
         self.batches = [pack.BatchBuffer() for _ in range(partitions)]
         for batch in self.batches:
             batch.grow(capacity)
         self.route.open.extend(self.batches)
         self.route.sticky, self.route.sticky_bytes = partitions - 1, 100
-        self.packer = pack.Packer(pack.Handle, {"t": self.route}, free_bytes, batch_size)
+        self.packer = pack.Packer(pack.Handle, {"t": self.route}, free_bytes, batch_size, make_room)
         self.call = self.packer.append
         self.packer.begin_slice(HOUR, 1000)
 
@@ -132,6 +134,24 @@ def test_a_batch_doubles_within_its_size_and_half_of_what_is_free(pack):
     assert (len(bench.batches[0].data), bench.batches[0].charge) == (300, 200)
     assert bench.packer.free_bytes == 9800
     assert Bench(pack, capacity=100, free_bytes=200, batch_size=300).append(bytes(60)) is None
+
+
+def ask_for_room(_route, partition, fields):
+    return partition, *fields[:3]
+
+
+def test_room_is_asked_for_only_a_record_with_a_place_and_a_time(pack):
+    bench = Bench(pack, partitions=2, capacity=0, make_room=ask_for_room)
+    bench.route.open[0] = None
+    assert [bench.append(partition=each) for each in (0, 1, None, 2)] == [
+        (0, b"v", None, 5),
+        (1, b"v", None, 5),
+        (None, b"v", None, 5),
+        None,
+    ]
+    assert bench.append(timestamp=-1) is bench.append(callback=5) is None
+    bench.packer.end_slice()
+    assert bench.append() is None
 
 
 def refuse(topic, error):
@@ -233,7 +253,9 @@ def test_the_twins_agree(calls, capacity, batch_size, serializers):
             return None
 
     def run(pack):
-        bench = Bench(pack, 3, capacity, free_bytes=40_000, batch_size=batch_size)
+        bench = Bench(
+            pack, 3, capacity, free_bytes=40_000, batch_size=batch_size, make_room=ask_for_room
+        )
         if serializers:
             bench.call = bench.packer.serializing(*serializers)
         return [(bench.append(**call), size(pack, call)) for call in calls], bench.state()

@@ -4,11 +4,12 @@ import asyncio
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from ..._config.producer import ProducerSettings
 from ..._records.loops import pack
 from ..._runtime.owner import Owner
-from ..._runtime.waiting import NEVER
+from ..._runtime.waiting import NEVER, clock
 from ..._serialization import Headers
 from ...types import PartitionInfo
 from .callbacks import Callbacks
@@ -17,6 +18,9 @@ from .failures import Failure, UnseenFailures
 from .memory import BufferMemory
 from .queues import OutgoingBatch, PartitionQueue, Topic
 from .ready import LeaderQueues
+
+Fields: TypeAlias = tuple[bytes | None, bytes | None, int | None, Headers, Callback | None]
+"""A record's value, key, timestamp, headers and callback."""
 
 _DEFAULT_LINGER = 0.005
 # A batch costs as much as some fifty records. Spread over many partitions, a sender at full speed
@@ -66,7 +70,9 @@ class RecordAccumulator:
         self.size_limit = min(settings["max_request_size"], buffer_memory)
         # The packer checks no limit but a batch's room, so no batch may exceed one.
         self._batch_size = min(settings["batch_size"], self.size_limit)
-        self.packer = pack.Packer(Delivery, self.topics, buffer_memory, self._batch_size)
+        self.packer = pack.Packer(
+            Delivery, self.topics, buffer_memory, self._batch_size, self._make_room
+        )
         self.memory = BufferMemory(buffer_memory, self.packer, self._batch_size)
         self.callbacks = Callbacks(self.memory)
         self.totals = Totals()
@@ -81,7 +87,7 @@ class RecordAccumulator:
         self._next_sweep = 0.0
         share = self._delivery_timeout * _PRESSED_SHARE_OF_DELIVERY_TIMEOUT
         self._longest_linger = min(_LONGEST_PRESSED_LINGER, share)
-        self._owner = Owner("Producer")
+        self._owner, self._now = Owner("Producer"), clock()
         self._is_pressed = False
         self._on_wait = self._hurry_awaited if linger_ms is None else None
         self._on_lone, self._lone_streak = on_lone, 0
@@ -130,7 +136,7 @@ class RecordAccumulator:
         topic: Topic,
         partition: int | None,
         size: int,
-        fields: tuple[bytes | None, bytes | None, int | None, Headers, Callback | None],
+        fields: Fields,
         now: float,
     ) -> Delivery:
         """Queue a checked record of `size` bytes, for which memory has been admitted."""
@@ -162,10 +168,21 @@ class RecordAccumulator:
         self._on_due(now + self._linger if may_linger else 0.0)
         return delivery
 
+    def _make_room(self, topic: Topic, partition: int | None, fields: Fields) -> Delivery | None:
+        """Append for the packer, whose time slice shows that nobody waits ahead of the record."""
+        try:
+            size = pack.record_size(fields[0], fields[1], fields[3])
+        except TypeError:
+            return None
+        memory = self.memory
+        if pack.HEADER_SIZE + size > self.size_limit or memory.need(size) > memory.free:
+            return None
+        return self.append(topic, partition, size, fields, self._now())
+
     def _open(self, queue: PartitionQueue, size: int, now: float) -> ProducerBatch:
         self.serial += 1
         batch = ProducerBatch(queue.partition, self.serial, now, self._on_wait, self._owner)
-        wished = _LEAST_CAPACITY + queue.last_size * 3 // 2
+        wished = _LEAST_CAPACITY + queue.last_size * 5 // 4
         self.memory.allocate(batch, pack.HEADER_SIZE + size, wished)
         if self.pending:
             self._lone_streak = 0

@@ -21,8 +21,14 @@ from . import require
 cdef extern from *:
     """
     #define new_instance(kind, arguments) ((kind)->tp_new((kind), (arguments), NULL))
+    #ifdef __GNUC__
+    #define prefetch(base, offset) __builtin_prefetch((void*)((uintptr_t)(base) + (offset)), 1, 2)
+    #else
+    #define prefetch(base, offset)
+    #endif
     """
     object new_instance(PyTypeObject* kind, tuple arguments)
+    void prefetch(const void* base, Py_ssize_t offset)
     bint PyUnicode_IS_COMPACT_ASCII(object text)
     PyObject** PySequence_Fast_ITEMS(object sequence)
     Py_ssize_t PySequence_Fast_GET_SIZE(object sequence)
@@ -236,6 +242,7 @@ cdef class Packer:
     cdef int64_t _slice_end, _slice_records
     cdef unsigned long _slice_thread
     cdef Py_ssize_t _batch_size
+    cdef object _make_room
     cdef public int64_t free_bytes
 
     def __cinit__(
@@ -244,6 +251,7 @@ cdef class Packer:
         dict routes not None,
         int64_t free_bytes,
         Py_ssize_t batch_size=0,
+        make_room=None,
     ):
         if not issubclass(handle_type, Handle):
             raise TypeError("handle_type must derive from Handle")
@@ -251,6 +259,7 @@ cdef class Packer:
         self._routes = routes
         self.free_bytes = free_bytes
         self._batch_size = batch_size
+        self._make_room = make_room
 
     def begin_slice(self, int64_t nanoseconds, int64_t records):
         self._slice_end = time_ns() + nanoseconds
@@ -285,7 +294,7 @@ cdef class Packer:
             return None
         return route
 
-    cdef inline Handle _append(
+    cdef inline object _append(
         self, Route route, int64_t now, value, key, partition, timestamp, headers, callback
     ):
         cdef int64_t index
@@ -302,19 +311,23 @@ cdef class Packer:
             index = hashed % <uint32_t>len(route.open)
         else:
             return None
-        if not 0 <= index < len(route.open):
-            return None
-        batch = route.open[index]
-        if batch is None:
+        if not (0 <= index < len(route.open) or (partition is None and key is None)):
             return None
         if callback is not None and (self.free_bytes < _CALLBACK_COST or not callable(callback)):
             return None
-        before = batch.size
         now = now // 1_000_000 if timestamp is None else _natural(timestamp)
-        handle = self._put(batch, value, key, now, headers, callback, True)
-        if partition is None and key is None:
-            route.sticky_bytes -= batch.size - before
-        return handle
+        batch = route.open[index] if 0 <= index < len(route.open) else None
+        if batch is not None:
+            before = batch.size
+            handle = self._put(batch, value, key, now, headers, callback, True)
+            if handle is not None:
+                if partition is None and key is None:
+                    route.sticky_bytes -= batch.size - before
+                return handle
+        if self._make_room is None or now < 0:
+            return None
+        chosen = None if partition is None and key is None else index
+        return self._make_room(route, chosen, (value, key, now, headers, callback))
 
     def put(self, BatchBuffer batch not None, value, key, timestamp, headers, callback, /):
         cdef int64_t when = time_ns() // 1_000_000 if timestamp is None else _natural(timestamp)
@@ -366,6 +379,11 @@ cdef class Packer:
             out[0] = 0
         else:
             _headers(headers, out)
+
+        # The processor cannot foresee writes to a thousand batches in turn. This never faults.
+        prefetch(PyByteArray_AS_STRING(batch.data), end + 64)
+        prefetch(PyByteArray_AS_STRING(batch.data), end + 128)
+        prefetch(PyByteArray_AS_STRING(batch.data), end + 192)
 
         handle._batch = batch
         handle._index = batch.count

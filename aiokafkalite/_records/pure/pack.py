@@ -2,7 +2,7 @@
 
 The loop knows the common case only: plain types, a known topic and an open batch with room. For
 anything else it changes nothing and returns None, and the producer's general path takes over.
-That path owns every error message, every new batch and all waiting.
+That path owns every error message and all waiting.
 """
 
 import struct
@@ -167,6 +167,8 @@ class Packer(Generic[HandleT]):
     """Appends records to open batches for as long as its time slice lasts.
 
     `append` doubles a full batch, up to `batch_size`, if that takes under half of `free_bytes`.
+    If a record still finds no room, it returns `make_room(route, partition, fields)`. The partition
+    is None for a keyless record. The fields are as for `put`, and may not be plain.
     """
 
     def __init__(
@@ -175,8 +177,9 @@ class Packer(Generic[HandleT]):
         routes: dict[str, Any],
         free_bytes: int,
         batch_size: int = 0,
+        make_room: Callable[[Any, int | None, Any], HandleT | None] | None = None,
     ) -> None:
-        self._batch_size = batch_size
+        self._batch_size, self._make_room = batch_size, make_room
         self._handle_type = handle_type
         self._routes = routes
         self._slice_end = self._slice_thread = 0
@@ -264,29 +267,36 @@ class Packer(Generic[HandleT]):
         headers: object,
         callback: object,
     ) -> HandleT | None:
-        try:
-            key = _raw(key)
-        except TypeError:
-            return None
         is_sticky = partition is None and key is None
         if is_sticky:
             partition = route.sticky if route.sticky_bytes > 0 else -1
-        elif partition is None and key is not None:
-            partition = (murmur2(key) & 0x7FFFFFFF) % len(route.open)
-        if type(partition) is not int or not 0 <= partition < len(route.open):
+        elif partition is None:
+            try:
+                partition = (murmur2(_raw(key) or b"") & 0x7FFFFFFF) % len(route.open)
+            except TypeError:
+                return None
+        if type(partition) is not int:
             return None
-        batch = route.open[partition]
-        if batch is None:
+        is_known = 0 <= partition < len(route.open)
+        if not is_known and not is_sticky:
             return None
         if callback is not None and (self.free_bytes < CALLBACK_COST or not callable(callback)):
             return None
-        before = batch.size
         if timestamp is None:
             timestamp = now // 1_000_000
-        handle = self._put(batch, value, key, timestamp, headers, callback, may_grow=True)
-        if is_sticky:
-            route.sticky_bytes -= batch.size - before
-        return handle
+        if type(timestamp) is not int or not 0 <= timestamp <= _MAX_TIMESTAMP:
+            return None
+        if is_known and (batch := route.open[partition]) is not None:
+            before = batch.size
+            handle = self._put(batch, value, key, timestamp, headers, callback, may_grow=True)
+            if handle is not None:
+                if is_sticky:
+                    route.sticky_bytes -= batch.size - before
+                return handle
+        if self._make_room is None:
+            return None
+        fields = value, key, timestamp, headers, callback
+        return self._make_room(route, None if is_sticky else partition, fields)
 
     def put(
         self,
