@@ -66,6 +66,8 @@ cdef inline uint32_t murmur2(const uint8_t *data, int64_t length) noexcept:
 cdef inline int64_t varint_size(int64_t number) noexcept:
     cdef uint64_t rest = <uint64_t>number << 1 ^ <uint64_t>(number >> 63)
     cdef int64_t size = 1
+    if rest < 0x4000:
+        return 1 + (rest > 0x7F)
     while rest > 0x7F:
         rest >>= 7
         size += 1
@@ -90,7 +92,11 @@ cdef inline uint8_t *write_span(uint8_t *out, Span span) noexcept:
     out = write_varint(out, span.length)
     if span.length <= 0:
         return out
-    memcpy(out, span.start, span.length)
+    if 8 <= span.length <= 16:  # As many keys are. Two moves that overlap need no call.
+        memcpy(out, span.start, 8)
+        memcpy(out + span.length - 8, span.start + span.length - 8, 8)
+    else:
+        memcpy(out, span.start, span.length)
     return out + span.length
 
 
@@ -130,7 +136,7 @@ cdef class Source:
 
     cdef int layout
     cdef int64_t length, offset, width
-    cdef Span validity, slots
+    cdef Span validity, slots, joined
     cdef Spans own, data
     cdef Source first, second
 
@@ -138,6 +144,7 @@ cdef class Source:
         layout, length, offset, width, validity, slots, data, children = column
         self.own, self.data = Spans((validity, slots)), Spans(data)
         self.validity, self.slots = self.own.spans[0], self.own.spans[1]
+        self.joined = self.data.spans[0]  # It is empty if there is none.
         count = offset + length  # These are Python's integers, which cannot overflow.
         if (
             min(offset, length, width) < 0
@@ -179,16 +186,19 @@ cdef class Source:
     cdef inline bint read(self, int64_t row, Span *span) noexcept:
         cdef int has = self.has(row)
         cdef int64_t start, end
+        cdef int32_t narrow[2]
         if has <= 0:
             span.length = -1
             return has == 0
         if self.layout != RANGES:
             return self.read_other(row, span)
-        start, end = self.number(row), self.number(row + 1)
-        if not 0 <= start <= end <= self.data.spans[0].length:
-            return False
-        span[0] = Span(self.data.spans[0].start + start, end - start)
-        return True
+        if self.width == 4:
+            memcpy(narrow, self.slots.start + 4 * (self.offset + row), 8)
+            start, end = narrow[0], narrow[1]
+        else:
+            start, end = self.number(row), self.number(row + 1)
+        span.start, span.length = self.joined.start + start, end - start
+        return 0 <= start <= end <= self.joined.length
 
     cdef bint read_other(self, int64_t row, Span *span) noexcept:
         cdef const uint8_t *slot = self.slots.start + (self.offset + row) * self.width
@@ -220,6 +230,7 @@ cdef int refuse(name, int64_t row, fault) except -1:
 cdef class Rows:
     cdef Source value, key, partition, timestamp, headers
     cdef int64_t multiplier, divisor, latest
+    cdef bint has_rest
     cdef Spans dropped, added
     cdef Span *spans
     cdef int64_t capacity
@@ -235,18 +246,23 @@ cdef class Rows:
         self.latest = INT64_MAX // self.multiplier
         self.dropped = Spans(dropped)
         self.added = Spans([part for name, content in added for part in (name, content)])
+        self.has_rest = bool(added) or any([each[0] for each in (partition, timestamp, headers)])
 
     def __dealloc__(self):
         PyMem_Free(self.spans)
 
     cdef inline int read(self, int64_t index, Row *row) except -1:
-        cdef int has
         if not self.value.read(index, &row.value):
             refuse("value", index, DAMAGED)
         if not self.key.read(index, &row.key):
             refuse("key", index, DAMAGED)
         row.partition = row.timestamp = -1
-        has = self.partition.has(index)
+        row.headers = 0
+        row.size = span_size(row.key) + span_size(row.value) + 1
+        return self.read_rest(index, row) if self.has_rest else 0
+
+    cdef int read_rest(self, int64_t index, Row *row) except -1:
+        cdef int has = self.partition.has(index)
         if has:
             if has < 0:
                 refuse("partition", index, DAMAGED)
@@ -263,11 +279,8 @@ cdef class Rows:
             row.timestamp *= self.multiplier
             if self.divisor > 1:
                 row.timestamp //= self.divisor
-        row.headers = 0
-        row.size = span_size(row.key) + span_size(row.value)
-        if self.headers.layout != ALL_NULL or self.added.count:
-            self.read_headers(index, row)
-        row.size += varint_size(row.headers)
+        self.read_headers(index, row)
+        row.size += varint_size(row.headers) - 1
         return 0
 
     cdef int read_headers(self, int64_t index, Row *row) except -1:

@@ -2,7 +2,7 @@
 """Turns batches' payloads into Arrow's buffers. `pure/to_columns.py` is its twin.
 
 Memory safety rests on two rules. Bytes are read only through a Cursor, whose position never passes
-its end. They are written only where `reserve` has made room.
+its end. They are written only where `room` has been made.
 """
 
 cimport cython
@@ -11,7 +11,7 @@ from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from ...errors import CorruptRecordError
 
@@ -21,10 +21,17 @@ cdef enum:  # In the order of the twin's BUFFERS.
     NAME_ENDS, NAMES, HAS_CONTENT, CONTENT_ENDS, CONTENTS
     BUFFER_COUNT
 
+cdef enum:
+    LEAST_RECORD_BYTES = 7
+
 
 cdef struct Cursor:
     const uint8_t *position
     const uint8_t *end
+
+
+cdef inline int64_t unzigzag(uint64_t number) noexcept:
+    return <int64_t>(number >> 1) ^ -<int64_t>(number & 1)
 
 
 cdef inline bint read_varint(Cursor *cursor, int64_t *result) noexcept:
@@ -32,12 +39,21 @@ cdef inline bint read_varint(Cursor *cursor, int64_t *result) noexcept:
     cdef uint64_t number = 0
     cdef uint8_t byte
     cdef int shift = 0
+    if cursor.end - cursor.position >= 2:  # Nearly all have one byte or two.
+        if cursor.position[0] < 0x80:
+            result[0] = unzigzag(cursor.position[0])
+            cursor.position += 1
+            return True
+        if cursor.position[1] < 0x80:
+            result[0] = unzigzag(cursor.position[0] & 0x7F | cursor.position[1] << 7)
+            cursor.position += 2
+            return True
     while cursor.position < cursor.end and shift <= 63:
         byte = cursor.position[0]
         cursor.position += 1
         number |= <uint64_t>(byte & 0x7F) << shift
         if byte < 0x80:
-            result[0] = <int64_t>(number >> 1) ^ -<int64_t>(number & 1)
+            result[0] = unzigzag(number)
             return True
         shift += 7
     return False
@@ -76,42 +92,44 @@ cdef int grow(Buffer *buffer, Py_ssize_t needed) except -1:
     return 0
 
 
-cdef inline uint8_t *reserve(Buffer *buffer, Py_ssize_t size) except NULL:
-    """Lengthen the buffer by `size` bytes, and return where those begin."""
+cdef inline uint8_t *room(Buffer *buffer, Py_ssize_t size) except NULL:
+    """Make room for `size` bytes after those in use, and return where it begins."""
     if size > buffer.capacity - buffer.size:
         grow(buffer, buffer.size + size)
-    buffer.size += size
-    return buffer.start + buffer.size - size
+    return buffer.start + buffer.size
+
+
+cdef uint8_t *room_for_bits(Buffer *buffer, Py_ssize_t count) except NULL:
+    """Return the whole bitmap. Bits start out set, so that only a null has to change one."""
+    memset(room(buffer, count // 8 + 1), 0xFF, count // 8 + 1)
+    return buffer.start
+
+
+cdef inline void clear_bit(uint8_t *bits, Py_ssize_t index) noexcept:
+    bits[index >> 3] &= ~(1 << (index & 7))
 
 
 cdef inline int add_number(Buffer *buffer, int64_t number) except -1:
-    memcpy(reserve(buffer, 8), &number, 8)
+    memcpy(room(buffer, 8), &number, 8)
+    buffer.size += 8
     return 0
 
 
-cdef inline int add_bit(Buffer *buffer, Py_ssize_t index, bint is_set) except -1:
-    """A byte starts with all its bits set, so that only a null has to change it."""
-    if index & 7 == 0:
-        reserve(buffer, 1)[0] = 0xFF
-    if not is_set:
-        buffer.start[buffer.size - 1] &= ~(1 << (index & 7))
-    return 0
-
-
-cdef inline int add_bytes(Buffer *ends, Cursor span) except -1:
-    """The buffer of the bytes is the one after that of their ends."""
+cdef inline int64_t add_bytes(Buffer *buffer, Cursor span) except -1:
+    """Return where they end."""
     cdef Py_ssize_t size = span.end - span.position
-    if size:
-        memcpy(reserve(ends + 1, size), span.position, size)
-    return add_number(ends, ends[1].size)
+    cdef uint8_t *out = room(buffer, size)
+    cdef int64_t end = buffer.size + size
+    buffer.size = end
+    if 8 <= size <= 16:  # As many keys are. Two moves that overlap need no call.
+        memcpy(out, span.position, 8)
+        memcpy(out + size - 8, span.end - 8, 8)
+    elif size:
+        memcpy(out, span.position, size)
+    return end
 
 
-cdef inline int add_nullable(Buffer *validity, Py_ssize_t index, Cursor span) except -1:
-    add_bit(validity, index, span.position != NULL)
-    return add_bytes(validity + 1, span)
-
-
-cdef int add_name(Buffer *ends, Cursor span) except -1:
+cdef int64_t add_name(Buffer *names, Cursor span) except -1:
     """Arrow's strings must be UTF-8. Other bytes are replaced, as they are in a ConsumerRecord."""
     cdef const uint8_t *each = span.position
     cdef bytes name
@@ -122,7 +140,7 @@ cdef int add_name(Buffer *ends, Cursor span) except -1:
         name = text.encode()
         span.position = name
         span.end = span.position + len(name)
-    return add_bytes(ends, span)
+    return add_bytes(names, span)
 
 
 cdef bint are_headers(Cursor body, int64_t count) noexcept:
@@ -169,20 +187,34 @@ cdef class Columns:
         return 0
 
     cdef int add_headers(self, Cursor body) except -1:
+        cdef Buffer *buffers = self.buffers
         cdef Cursor name, content
         while read_span(&body, &name) and read_span(&body, &content):
-            add_name(&self.buffers[<int>NAME_ENDS], name)
-            add_nullable(&self.buffers[<int>HAS_CONTENT], self.headers, content)
+            add_number(&buffers[<int>NAME_ENDS], add_name(&buffers[<int>NAMES], name))
+            add_number(&buffers[<int>CONTENT_ENDS], add_bytes(&buffers[<int>CONTENTS], content))
+            if self.headers & 7 == 0:
+                room_for_bits(&buffers[<int>HAS_CONTENT], 1)
+                buffers[<int>HAS_CONTENT].size += 1
+            if content.position == NULL:
+                clear_bit(buffers[<int>HAS_CONTENT].start, self.headers)
             self.headers += 1
         return 0
 
-    cdef int add_places(self, bytes topic, int32_t partition, Py_ssize_t count) except -1:
-        """Give the last `count` rows their topic and partition."""
+    cdef int end_rows(self, Py_ssize_t count, bytes topic, int32_t partition) except -1:
+        """Take in the rows that a reader has written, and give them their topic and partition."""
+        cdef Buffer *buffers = self.buffers
         cdef Py_ssize_t size = len(topic), total = size * count, done = size, index
-        cdef int64_t end = self.buffers[<int>TOPICS].size
-        cdef uint8_t *names = reserve(&self.buffers[<int>TOPICS], total)
-        cdef uint8_t *ends = reserve(&self.buffers[<int>TOPIC_ENDS], 8 * count)
-        cdef uint8_t *partitions = reserve(&self.buffers[<int>PARTITIONS], 4 * count)
+        cdef int64_t end = buffers[<int>TOPICS].size
+        cdef uint8_t *names = room(&buffers[<int>TOPICS], total)
+        cdef uint8_t *ends = room(&buffers[<int>TOPIC_ENDS], 8 * count)
+        cdef uint8_t *partitions = room(&buffers[<int>PARTITIONS], 4 * count)
+        self.rows += count
+        buffers[<int>TOPICS].size += total
+        buffers[<int>PARTITIONS].size += 4 * count
+        for index in (TOPIC_ENDS, OFFSETS, TIMESTAMPS, KEY_ENDS, VALUE_ENDS, HEADER_ENDS):
+            buffers[index].size += 8 * count
+        for index in (HAS_TIMESTAMP, HAS_KEY, HAS_VALUE):
+            buffers[index].size = (self.rows + 7) // 8
         for index in range(count):
             end += size
             memcpy(ends + 8 * index, &end, 8)
@@ -202,7 +234,7 @@ cdef class ColumnReader:
     cdef bytes topic
     cdef int32_t partition
     cdef int64_t count, index, base_offset, last_delta, previous_delta, timestamp, from_offset
-    cdef bint has_own_time
+    cdef bint has_own_time, is_malformed
     cdef readonly int64_t first_offset, last_offset
 
     def __cinit__(
@@ -234,15 +266,41 @@ cdef class ColumnReader:
         PyBuffer_Release(&self.buffer)
 
     def take(self, Columns columns not None, Py_ssize_t limit):
-        cdef Cursor unread = self.unread, body, key, value
-        cdef Buffer *buffers = columns.buffers
-        cdef int64_t index = self.index, previous_delta = self.previous_delta
-        cdef int64_t delta, time_delta, header_count, timestamp = self.timestamp
-        cdef Py_ssize_t first_row = columns.rows, row = first_row
-        cdef bint is_malformed = False, is_miscounted = False
         columns.check_open()
-        while index < self.count and row - first_row < limit:
-            is_malformed = True
+        limit = min(limit, (self.unread.end - self.unread.position) // LEAST_RECORD_BYTES + 1)
+        cdef Py_ssize_t added = self.fill(columns, max(0, limit))
+        if added:
+            self.last_offset = self.base_offset + self.previous_delta
+            columns.end_rows(added, self.topic, self.partition)
+        elif self.is_malformed:
+            raise CorruptRecordError(
+                f"record {self.index + 1} of the batch's {self.count} is malformed or missing"
+            )
+        elif limit > 0 and (self.unread.position != self.unread.end or self.count < 0):
+            raise CorruptRecordError(f"the batch's size disagrees with its count of {self.count}")
+        return added
+
+    cdef Py_ssize_t fill(self, Columns columns, Py_ssize_t limit) except -1:
+        """Write up to `limit` rows after the last of `columns`, and return how many."""
+        cdef Buffer *buffers = columns.buffers
+        cdef Py_ssize_t first_row = columns.rows, added = 0
+        # The loop works on locals, which a write of bytes cannot alias.
+        cdef int64_t *offsets = <int64_t *>room(&buffers[<int>OFFSETS], 8 * limit)
+        cdef int64_t *timestamps = <int64_t *>room(&buffers[<int>TIMESTAMPS], 8 * limit)
+        cdef int64_t *key_ends = <int64_t *>room(&buffers[<int>KEY_ENDS], 8 * limit)
+        cdef int64_t *value_ends = <int64_t *>room(&buffers[<int>VALUE_ENDS], 8 * limit)
+        cdef int64_t *header_ends = <int64_t *>room(&buffers[<int>HEADER_ENDS], 8 * limit)
+        cdef uint8_t *has_timestamp = room_for_bits(&buffers[<int>HAS_TIMESTAMP], limit)
+        cdef uint8_t *has_key = room_for_bits(&buffers[<int>HAS_KEY], limit)
+        cdef uint8_t *has_value = room_for_bits(&buffers[<int>HAS_VALUE], limit)
+        cdef Cursor unread = self.unread, body, key, value
+        cdef const uint8_t *position = unread.position
+        cdef int64_t left = self.count - self.index, previous_delta = self.previous_delta
+        cdef int64_t base_offset = self.base_offset, delta, time_delta, header_count
+        cdef uint64_t base_timestamp = self.timestamp, timestamp
+        cdef uint64_t time_mask = <uint64_t>-1 if self.has_own_time else 0
+        self.is_malformed = True
+        while left > 0 and added < limit:
             if not read_span(&unread, &body) or body.position == body.end:
                 break
             body.position += 1  # The record's attributes are unused.
@@ -250,44 +308,37 @@ cdef class ColumnReader:
                 break
             if not previous_delta < delta <= self.last_delta:
                 break
-            if self.base_offset + delta >= self.from_offset:
+            if base_offset + delta >= self.from_offset:
                 if not (read_span(&body, &key) and read_span(&body, &value)):
                     break
                 if not read_varint(&body, &header_count):
                     break
                 if (header_count or body.position != body.end) and not are_headers(body, header_count):
                     break
-                if index + 1 == self.count and unread.position != unread.end:
-                    is_malformed, is_miscounted = False, True
+                if left == 1 and unread.position != unread.end:
+                    self.is_malformed = False  # It is the count that is wrong.
                     break
-                if self.has_own_time:  # Unsigned, so that it wraps as a Java long does.
-                    timestamp = <int64_t>(<uint64_t>self.timestamp + <uint64_t>time_delta)
-                add_number(&buffers[<int>OFFSETS], self.base_offset + delta)
-                add_bit(&buffers[<int>HAS_TIMESTAMP], row, timestamp != -1)
-                add_number(&buffers[<int>TIMESTAMPS], timestamp)
-                add_nullable(&buffers[<int>HAS_KEY], row, key)
-                add_nullable(&buffers[<int>HAS_VALUE], row, value)
+                offsets[added] = base_offset + delta
+                timestamp = base_timestamp + (time_delta & time_mask)  # It wraps as a Java long does.
+                timestamps[added] = <int64_t>timestamp
+                if <int64_t>timestamp == -1:
+                    clear_bit(has_timestamp, first_row + added)
+                if key.position == NULL:
+                    clear_bit(has_key, first_row + added)
+                if value.position == NULL:
+                    clear_bit(has_value, first_row + added)
+                key_ends[added] = add_bytes(&buffers[<int>KEYS], key)
+                value_ends[added] = add_bytes(&buffers[<int>VALUES], value)
                 if header_count:
                     columns.add_headers(body)
-                add_number(&buffers[<int>HEADER_ENDS], columns.headers)
-                if row == first_row:
-                    self.first_offset = self.base_offset + delta
-                row += 1
-            is_malformed = False
-            index += 1
-            previous_delta = delta
-            self.unread = unread
-        self.index, self.previous_delta = index, previous_delta
-        if row > first_row:
-            columns.add_places(self.topic, self.partition, row - first_row)
-            columns.rows = row
-            self.last_offset = self.base_offset + previous_delta
-        elif is_malformed:
-            raise CorruptRecordError(
-                f"record {index + 1} of the batch's {self.count} is malformed or missing"
-            )
-        elif is_miscounted or (
-            index >= self.count and (unread.position != unread.end or self.count < 0)
-        ):
-            raise CorruptRecordError(f"the batch's size disagrees with its count of {self.count}")
-        return row - first_row
+                header_ends[added] = columns.headers
+                added += 1
+            left -= 1
+            previous_delta, position = delta, unread.position
+        else:
+            self.is_malformed = False
+        self.unread.position, self.previous_delta = position, previous_delta
+        self.index = self.count - left
+        if added:
+            self.first_offset = offsets[0]
+        return added
