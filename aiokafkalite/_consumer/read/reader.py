@@ -29,6 +29,8 @@ _COUNT_SLICE = 10_000
 """A loop that always finds records still lets other tasks run, after this time or count."""
 _LONGEST_READ = 0.01
 """A read that decompresses much, or deserializes, returns what it has this long after its slice."""
+_CHEAP_STEPS = 200
+"""A read into columns is not cut short before this many steps, of which a batch takes three."""
 
 Room: TypeAlias = Callable[[PartitionState], float]
 """Gives the bytes at which a read stops, when it has come to a partition."""
@@ -179,7 +181,7 @@ class Reader:
 
     def _collect_rows(self, sink: "ColumnSink", limit: int) -> bool:
         """Do as `_collect` does, into columns."""
-        size = 0
+        size = steps = 0
         while (rows := len(sink)) < limit and size < self._budget:
             if (cursor := self._next_cursor(Mode.RAW, sink.cursor_type)) is None:
                 break
@@ -197,7 +199,9 @@ class Reader:
             size += added * cursor.record_size
             if cursor.is_busy:
                 break
-            if monotonic() >= self._yield_at + (_LONGEST_READ if sink else 0):
+            steps += 1
+            is_costly = size >= SLICE_BYTES or steps >= _CHEAP_STEPS
+            if is_costly and monotonic() >= self._yield_at + _LONGEST_READ:
                 return True
         return False
 
