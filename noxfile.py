@@ -1,6 +1,7 @@
 """The project's checks. `nox` runs the first two; arguments after `--` are passed on."""
 
 import os
+import shutil
 from pathlib import Path
 
 import nox
@@ -37,6 +38,15 @@ def install_groups(session, *groups):
     session.install(*nox.project.dependency_groups(PROJECT, *groups))
 
 
+def install_kerberos(session, python="python"):
+    """gssapi has no wheel for Linux. Without Kerberos's headers, the tests that need it skip."""
+    if IN_CI or shutil.which("krb5-config"):
+        needs = nox.project.dependency_groups(PROJECT, "kerberos")
+        quickly = {"CFLAGS": "-O0 -g0"}  # This halves the time of the build.
+        command = python, "-m", "pip", "install", *needs
+        session.run_install(*command, env=quickly, external=True, silent=True)
+
+
 def install_project(session):
     # Editable, because the checkout is first on the path and so must hold the compiled loops.
     session.install("--editable", ".")
@@ -64,6 +74,7 @@ def lint(session):
 def tests(session):
     """The test suite."""
     install_project(session)
+    install_kerberos(session)
     if IN_CI:
         session.run("python", "-c", REQUIRE_COMPILED)
     session.run("pytest", *IN_PARALLEL, *session.posargs)
@@ -90,6 +101,7 @@ def versions(session, variant):
         python = str(prefix / "bin" / "python")
     needs = ["--editable", ".", *nox.project.dependency_groups(PROJECT, "test")]
     session.run_install(python, "-m", "pip", "install", *needs, external=True, silent=True)
+    install_kerberos(session, python)
     session.run(python, "-c", REQUIRE_COMPILED, external=True)
     command = python, "-m", "pytest", *IN_PARALLEL, *arguments, *session.posargs
     session.run(*command, env=environment | {"CI": "true"}, external=True)

@@ -17,8 +17,23 @@ from aiokafkalite._config.share import ShareConsumerSettings
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "configuration.md"
 BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
-IN_JAAS = ("sasl_oauth_extensions", "sasl_password", "sasl_username")
+IN_JAAS = (
+    "sasl_aws_profile",
+    "sasl_aws_role_arn",
+    "sasl_aws_role_session_name",
+    "sasl_kerberos_keytab",
+    "sasl_kerberos_principal",
+    "sasl_kerberos_ticket_cache",
+    "sasl_oauth_extensions",
+    "sasl_oauthbearer_cadata",
+    "sasl_oauthbearer_truststore_location",
+    "sasl_oauthbearer_truststore_password",
+    "sasl_password",
+    "sasl_username",
+)
+PEM_STORES = {"ssl_cafile": "ssl.truststore.location", "ssl_certfile": "ssl.keystore.location"}
 NOT_IN_JAVA = (
+    "address_map",
     "bootstrap_timeout_ms",
     "fetch_buffer_bytes",
     "max_batch_elements",
@@ -26,7 +41,10 @@ NOT_IN_JAVA = (
     "max_response_bytes",
     "max_response_elements",
     "on_deserialization_error",
+    "sasl_aws_region",
+    "sasl_kerberos_domain_name",
     "sasl_oauth_token_provider",
+    "sasl_oauthbearer_assertion_private_key_pem",
     "ssl_context",
     "ssl_keyfile",
 )
@@ -37,7 +55,7 @@ def java_name(name: str) -> str | None:
         return None
     if name in IN_JAAS:
         return "sasl.jaas.config"
-    renamed = {ours: theirs for theirs, ours in vocabulary.JAVA_NAMES.items()}
+    renamed = {ours: theirs for theirs, ours in vocabulary.JAVA_NAMES.items()} | PEM_STORES
     return renamed.get(name, name.replace("_", "."))
 
 

@@ -29,5 +29,9 @@ jobs:
         with:
           path: ~/.cache/aiokafkalite
           key: kafka-${{ hashFiles('tests/support/jars.py') }}
+      - if: matrix.session == 'tests'
+        run: |
+          sudo apt-get update
+          sudo DEBIAN_FRONTEND=noninteractive apt-get install -y krb5-kdc krb5-admin-server libkrb5-dev
       - run: python -m pip install nox
       - run: nox -s ${{ matrix.session }}

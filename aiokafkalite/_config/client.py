@@ -1,7 +1,7 @@
 """Settings that every client takes."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, NamedTuple, TypeVar, cast
 
 from .._protocol.primitives import MAX_ELEMENTS
@@ -30,6 +30,26 @@ def parse_address(text: str) -> Address:
     return Address(match["ipv6"] or match["name"], port)
 
 
+def as_address(value: object) -> Address:
+    """Read "host:port" or (host, port), or raise ValueError."""
+    if isinstance(value, tuple | list) and [*map(type, value)] == [str, int]:
+        value = Address(*value)
+    return parse_address(str(value).strip() if isinstance(value, str | Address) else "")
+
+
+def _address_map(value: object) -> object:
+    if callable(value):
+        return value
+    if isinstance(value, str) and all("=" in pair for pair in value.split(",")):
+        value = dict(pair.split("=", 1) for pair in value.split(","))
+    if not isinstance(value, Mapping):
+        raise ValueError(
+            "it must be a mapping like {'advertised:9092': 'local:19092'}, text like "
+            "'advertised:9092=local:19092,...', or a callable"
+        )
+    return {str(as_address(key)).lower(): str(as_address(each)) for key, each in value.items()}
+
+
 def _servers(value: object) -> tuple[str, ...]:
     entries = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     if not all(isinstance(entry, str) for entry in entries):
@@ -49,6 +69,14 @@ class ConnectionSettings(SecuritySettings, total=False):
     ]
     bootstrap_timeout_ms: Annotated[
         int, Setting(10_000, "How long `start()` tries to reach the cluster.", minimum=1)
+    ]
+    address_map: Annotated[
+        Mapping[str, str] | Callable[[str, int], tuple[str, int] | None] | None,
+        Setting(
+            None,
+            "Where to dial a broker's address, as through a [tunnel](security.md#tunnels).",
+            parse=_address_map,
+        ),
     ]
     client_id: Annotated[
         str, Setting("aiokafkalite", "The name in brokers' logs and quotas.", parse=short_text)

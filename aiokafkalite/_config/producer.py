@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import re
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
@@ -12,6 +13,10 @@ from .schema import INT32_MAX, Setting
 
 MAX_IDEMPOTENT_IN_FLIGHT = 5
 """A broker remembers this many batches of a producer, and so can tell a retry of no others."""
+
+_EVENT_HUBS = re.compile(r"(?i)\.servicebus\.(windows\.net|chinacloudapi\.cn|usgovcloudapi\.net):")
+_EVENT_HUBS_REQUEST_SIZE = 1_000_000
+"""What Microsoft recommends. Event Hubs hangs up on a request of more than 1,046,528 bytes."""
 
 
 def _acks(value: object) -> int | str:
@@ -85,7 +90,13 @@ class ProducerSettings(ClientSettings, total=False):
         int, Setting(300_000, "How long an unused topic's metadata is kept fresh.", minimum=1)
     ]
     max_request_size: Annotated[
-        int, Setting(2**20, "The most bytes of batches in a request, and in a record.", minimum=1)
+        int,
+        Setting(
+            2**20,
+            "The most bytes of batches in a request, and in a record. For Event Hubs the default "
+            "is 1000000.",
+            minimum=1,
+        ),
     ]
     max_in_flight_requests_per_connection: Annotated[
         int, Setting(5, "How many requests may await one broker's answer.", minimum=1)
@@ -120,6 +131,9 @@ def reconcile(settings: ProducerSettings, given: Mapping[str, object]) -> None:
     """Settle the defaults that depend on other settings, and refuse contradictions."""
     _settle_idempotence(settings)
     _settle_timeouts(settings, given)
+    is_event_hubs = any(map(_EVENT_HUBS.search, settings["bootstrap_servers"]))
+    if is_event_hubs and "max_request_size" not in given:
+        settings["max_request_size"] = _EVENT_HUBS_REQUEST_SIZE
     if "transaction_timeout_ms" in given and settings["transactional_id"] is None:
         logging.getLogger("aiokafkalite").warning(
             "transaction_timeout_ms has no effect without a transactional_id"

@@ -14,7 +14,7 @@ import msgspec
 from .._jaas import read_jaas
 from ..errors import ConfigError
 from ..serializers._routing import uses_registry
-from . import classes, confluent, vocabulary
+from . import classes, confluent, security, sign_in, vocabulary
 from .client import ConnectionSettings
 from .consumer import ConsumerSettings
 from .producer import ProducerSettings
@@ -24,13 +24,6 @@ from .spellings import AIOKAFKA_NAMES, AIOKAFKA_NEEDLESS
 logger = logging.getLogger("aiokafkalite")
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9._-]{0,99}")
-_PEM_SUFFIXES = (".pem", ".crt", ".cer")
-_CONVERSIONS = {
-    "truststore": "keytool -list -rfc -keystore truststore.jks > ca.pem",
-    "keystore": "keytool -importkeystore -srckeystore keystore.jks -destkeystore keystore.p12 "
-    "-deststoretype PKCS12 (for JKS only), then: openssl pkcs12 -in keystore.p12 -nodes "
-    "-out client.pem",
-}
 
 
 def from_properties(
@@ -79,10 +72,12 @@ class _Translation:
         self._confluent = confluent.ConfluentSerializers(config)
         self._settings: dict[str, object] = {}
         self._origins: dict[str, str] = {}
+        self._conditional: list[tuple[str, str, object]] = []
+        """The key, setting and value of each entry that must wait until the rest is known."""
 
     def run(self) -> dict[str, object]:
-        for store in _CONVERSIONS:
-            self._check_store(store)
+        for store in sign_in.PEM_SETTINGS:
+            self._take_store(store)
         self._check_verification()
         jaas = self._config.pop("sasl.jaas.config", None)
         ignores_keys = self._config.pop("partitioner.ignore.keys", "false")
@@ -90,6 +85,7 @@ class _Translation:
             self._take(key, value)
         if jaas is not None:
             self._take_jaas(jaas)
+        self._take_conditional()
         # As in Java, a partitioner that is named has the last word on keys.
         if _flag("partitioner.ignore.keys", ignores_keys) and "partitioner" in self._own:
             self._settings.setdefault("partitioner", classes.ignoring_keys())
@@ -109,7 +105,11 @@ class _Translation:
         if vocabulary.GIVES_WAY_TO.get(key) in self._config:
             self.unused.append(key)
         elif name in self._own:
-            if not self._is_overridden(name) and (key, value) not in vocabulary.UNSET:
+            if self._is_overridden(name) or (key, value) in vocabulary.UNSET:
+                return
+            if sign_in.is_conditional(name):
+                self._conditional.append((key, name, value))
+            elif value or name not in ("ssl_certdata", "ssl_keydata"):
                 self._keep(key, name, self._read(key, name, value))
         elif name in self._any:
             pass  # Another role's.
@@ -124,7 +124,9 @@ class _Translation:
     def _is_overridden(self, name: str) -> bool:
         if name.startswith("ssl_") and "ssl_context" in self._overrides:
             return True
-        return name in self._overrides
+        if name in ("ssl_certdata", "ssl_keydata") and "ssl_certfile" in self._overrides:
+            return True
+        return name in self._overrides or security.replaces(self._overrides, name)
 
     def _read(self, key: str, name: str, value: object) -> object:
         field = self._fields.get(name)
@@ -152,21 +154,41 @@ class _Translation:
         has_mechanism = "sasl_mechanism" in (*self._settings, *self._overrides)
         settings, unused = read_jaas(text, has_mechanism=has_mechanism)
         for name, value in settings.items():
-            if not self._is_overridden(name):
+            if self._is_overridden(name):
+                continue
+            if not sign_in.is_conditional(name):
                 self._keep("sasl.jaas.config", name, value)
+            elif all(name != taken for _, taken, _ in self._conditional):  # In Java, lines win.
+                self._conditional.append((f"{name} in sasl.jaas.config", name, value))
         self.unused += [f"{option} in sasl.jaas.config" for option in unused]
 
-    def _check_store(self, store: str) -> None:
+    def _take_conditional(self) -> None:
+        known = {**self._settings, **self._overrides}
+        handlers = sign_in.msk_handlers(self._config)
+        if handlers and not known.get("sasl_oauth_token_provider"):
+            if self._settings.get("sasl_mechanism") == "OAUTHBEARER":
+                self._settings["sasl_mechanism"] = "AWS_MSK_IAM"
+                known = {**self._settings, **self._overrides}
+            self.unused = [key for key in self.unused if key not in handlers]
+        for key, name, value in self._conditional:
+            if not sign_in.applies(name, known):
+                self.unused.append(key)
+            elif value not in ("", None):
+                self._keep(key, name, self._read(key, name, value))
+        if "sasl_oauthbearer_token_endpoint_url" in self._settings:
+            # These only tell librdkafka and Java to use the endpoint.
+            if str(self._config.get(handler := "sasl.login.callback.handler.class")).endswith(
+                ".OAuthBearerLoginCallbackHandler"
+            ):
+                self.unused.remove(handler)
+            self.unused = [key for key in self.unused if key != "sasl.oauthbearer.method"]
+
+    def _take_store(self, store: str) -> None:
         kind = self._config.pop(f"ssl.{store}.type", None)
-        key = f"ssl.{store}.location"
-        if key not in self._config or self._is_overridden(vocabulary.NAMES[key]):
-            return
-        is_named_pem = str(self._config[key]).strip().lower().endswith(_PEM_SUFFIXES)
-        if not (is_named_pem if kind is None else str(kind).strip().upper() == "PEM"):
-            raise ConfigError(
-                f"{key} names a JKS or PKCS12 store, which Python cannot read. Convert it with: "
-                f"{_CONVERSIONS[store]} and name the result, with ssl.{store}.type=PEM"
-            )
+        location = self._config.pop(key := f"ssl.{store}.location", None)
+        if location is not None and not self._is_overridden(sign_in.PEM_SETTINGS[store]):
+            name = sign_in.store_setting(store, location, kind)
+            self._keep(key, name, self._read(key, name, location))
 
     def _check_verification(self) -> None:
         key = "enable.ssl.certificate.verification"

@@ -8,13 +8,10 @@ AIOKAFKA_NAMES = {
 }
 """The setting to use in place of each."""
 
-_KERBEROS = "Kerberos is not supported; use SCRAM, OAUTHBEARER or mutual TLS"
 AIOKAFKA_NEEDLESS = {
     "api_version": "remove it, since versions are agreed with each broker",
     "consumer_timeout_ms": "remove it, since fetching never polls; `poll` takes a timeout",
     "loop": "remove it, since a client runs on the loop that starts it",
     "metrics_collector": "remove it, and read `metrics()` instead",
-    "sasl_kerberos_domain_name": _KERBEROS,
-    "sasl_kerberos_service_name": _KERBEROS,
 }
 """Why each has no counterpart."""

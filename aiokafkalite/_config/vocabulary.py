@@ -7,14 +7,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from .._oauth import options as oauth
 from .schema import INT32_MAX
 
 JAVA_NAMES = {
     "partitioner.class": "partitioner",
     "ssl.endpoint.identification.algorithm": "ssl_check_hostname",
-    "ssl.keystore.location": "ssl_certfile",
+    "ssl.keystore.certificate.chain": "ssl_certdata",
+    "ssl.keystore.key": "ssl_keydata",
     "ssl.truststore.certificates": "ssl_cadata",
-    "ssl.truststore.location": "ssl_cafile",
+    **oauth.JAVA_NAMES,
 }
 RETIRED_NAMES = {
     "auto.commit.enable": "enable_auto_commit",
@@ -43,8 +45,11 @@ LIBRDKAFKA_NAMES = {
     "ssl.ca.location": "ssl_cafile",
     "ssl.ca.pem": "ssl_cadata",
     "ssl.certificate.location": "ssl_certfile",
+    "ssl.certificate.pem": "ssl_certdata",
     "ssl.key.location": "ssl_keyfile",
+    "ssl.key.pem": "ssl_keydata",
     "topic.metadata.refresh.interval.ms": "metadata_max_age_ms",
+    **oauth.LIBRDKAFKA_NAMES,
 }
 NAMES = JAVA_NAMES | RETIRED_NAMES | LIBRDKAFKA_NAMES
 
@@ -54,7 +59,7 @@ GIVES_WAY_TO = {
 }
 """Two settings in librdkafka, and one here: a file may well have both."""
 
-UNSET = (("client.id", ""), ("ssl.ca.location", "probe"))
+UNSET = (("client.id", ""), ("https.ca.location", "probe"), ("ssl.ca.location", "probe"))
 """Ways to ask for the default."""
 
 SYNONYMS = {
@@ -65,6 +70,7 @@ SYNONYMS = {
         "end": "latest",
         "error": "none",
     },
+    "sasl_oauthbearer_grant_type": oauth.GRANT_TYPES,
     "ssl_check_hostname": {"https": "true", "none": "false", "": "false"},
 }
 
@@ -98,16 +104,10 @@ UNITS: dict[str, Callable[[Any], object]] = {
 }
 """Where librdkafka counts otherwise, or has a number for "never" or "the system's"."""
 
-_KEY_IN_A_FILE = "put the PEM text in a file, and name it in ssl.keystore.location"
-_OWN_CONTEXT = "pass an ssl_context= that does this"
 REFUSED = {
     "bootstrap.controllers": "only brokers can be addressed; use bootstrap.servers",
     "config.providers": "${...} is not expanded; pass such values as keyword arguments",
-    "ssl.certificate.pem": _KEY_IN_A_FILE,
-    "ssl.crl.location": _OWN_CONTEXT,
-    "ssl.key.pem": _KEY_IN_A_FILE,
-    "ssl.keystore.certificate.chain": _KEY_IN_A_FILE,
-    "ssl.keystore.key": _KEY_IN_A_FILE,
+    "ssl.crl.location": "pass an ssl_context= that does this",
 }
 """Passing over these would change who is trusted or reached."""
 
@@ -131,9 +131,9 @@ MEANINGLESS = """
     socket.connection.setup.timeout.max.ms socket.keepalive.enable socket.max.fails
     socket.nagle.disable ssl.ca.certificate.stores ssl.cipher.suites
     ssl.curves.list ssl.enabled.protocols ssl.engine.* ssl.keymanager.algorithm
-    ssl.keystore.password ssl.protocol ssl.provider ssl.providers
+    ssl.protocol ssl.provider ssl.providers
     ssl.secure.random.implementation ssl.sigalgs.list ssl.trustmanager.algorithm
-    ssl.truststore.password statistics.interval.ms sticky.partitioning.linger.ms topic.blacklist
+    statistics.interval.ms sticky.partitioning.linger.ms topic.blacklist
     topic.metadata.propagation.max.ms topic.metadata.refresh.fast.* topic.metadata.refresh.sparse
     transaction.two.phase.commit.enable *_cb
 """.split()  # noqa: SIM905

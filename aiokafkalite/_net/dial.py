@@ -7,16 +7,17 @@ import ssl
 from functools import partial
 
 from .._codes import ErrorCode
-from .._config.client import Address, ClientSettings
+from .._config.client import Address, ClientSettings, as_address
 from .._config.security import Secrets, uses_tls
 from .._protocol.messages.api_versions import ApiVersionsRequest
+from .._runtime.hooks import call_guarded
 from .._runtime.host import Host
 from .._version import __version__
 from ..errors import BrokerError, KafkaConnectionError
 from . import tls
 from .addresses import AddressRace
 from .connection import Connection, Traffic
-from .credentials import Credentials
+from .credentials import SaslCredentials, SettingError, TlsCredentials
 from .login import Login, refuse_if_sasl_is_needed
 
 API_VERSIONS = ApiVersionsRequest(
@@ -41,10 +42,10 @@ class Dialer:
         self._settings = settings
         self._traffic = traffic
         self._timeout = settings["socket_connection_setup_timeout_ms"] / 1000
-        self._credentials = Credentials(settings, secrets)
-        self._login = (
-            Login(settings, self._credentials, host) if settings["sasl_mechanism"] else None
-        )
+        self._tls = TlsCredentials(settings, secrets) if uses_tls(settings) else None
+        self._login: Login | None = None
+        if settings["sasl_mechanism"]:
+            self._login = Login(settings, SaslCredentials(settings, secrets, host), host)
         self._greeting_version = API_VERSIONS.api.max_version
 
     async def dial(self, address: Address, *, suspect_sasl: bool = False) -> Connection:
@@ -57,29 +58,49 @@ class Dialer:
                 f"The cluster advertises {str(address)!r:.300}, which cannot be an address; "
                 "check the brokers' advertised.listeners"
             )
+        name = str(address)
         try:
             async with asyncio.timeout(self._timeout):
-                return await self._open(address, suspect_sasl)
+                if (target := await self._target(address)) != address:
+                    name = f"{address} (at {target}, by address_map)"
+                return await self._open(address, target, suspect_sasl)
         except TimeoutError:
             raise KafkaConnectionError(
-                f"{address} did not answer within socket_connection_setup_timeout_ms "
+                f"{name} did not answer within socket_connection_setup_timeout_ms "
                 f"({self._timeout:g} s)"
             ) from None
         except (socket.gaierror, UnicodeError) as error:
             is_final = getattr(error, "errno", None) != socket.EAI_AGAIN
             kind = UnknownHostError if is_final else KafkaConnectionError
-            raise kind(f"Cannot resolve the host name of {address}: {error}") from error
+            raise kind(f"Cannot resolve the host name of {name}: {error}") from error
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else error
-            raise KafkaConnectionError(f"Cannot connect to {address}: {cause}") from error
+            raise KafkaConnectionError(f"Cannot connect to {name}: {cause}") from error
 
-    async def _open(self, address: Address, suspect_sasl: bool) -> Connection:
-        context = await self._credentials.tls_context() if uses_tls(self._settings) else None
+    async def _target(self, address: Address) -> Address:
+        """Return where to dial. TLS, Kerberos and messages keep to `address` itself."""
+        mapping = self._settings["address_map"] or {}
+        try:
+            if callable(mapping):
+                found = await call_guarded("address_map", mapping, *address)
+            else:
+                found = mapping.get(str(address).lower())
+        except Exception as error:
+            raise SettingError(f"address_map raised {error!r} for {address}") from error
+        try:
+            return address if found is None else as_address(found)
+        except ValueError:
+            raise SettingError(
+                f"address_map must return (host, port) or None, not {found!r:.200}"
+            ) from None
+
+    async def _open(self, address: Address, target: Address, suspect_sasl: bool) -> Connection:
+        context = await self._tls.context() if self._tls else None
         # The deadline of the whole set-up comes first.
         timeout = 2 * self._timeout
         connection = await AddressRace(
-            address,
-            connect=partial(self._connect, address),
+            target,
+            connect=partial(self._connect, address, target.port),
             greet=partial(self._begin, context, timeout),
             stagger=min(_STAGGER, self._timeout / 8),
         ).run()
@@ -94,9 +115,9 @@ class Dialer:
         connection.has_served = False
         return connection
 
-    async def _connect(self, address: Address, host: str) -> Connection:
+    async def _connect(self, address: Address, port: int, host: str) -> Connection:
         _, connection = await asyncio.get_running_loop().create_connection(
-            lambda: Connection(address, self._settings, self._traffic), host, address.port
+            lambda: Connection(address, self._settings, self._traffic), host, port
         )
         return connection
 
@@ -112,8 +133,9 @@ class Dialer:
 
     def _tune(self, sock: socket.socket) -> None:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        if hasattr(socket, "TCP_KEEPIDLE"):
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _KEEPALIVE_SECONDS)
+        # The second is macOS's name for the first.
+        if idle := getattr(socket, "TCP_KEEPIDLE", None) or getattr(socket, "TCP_KEEPALIVE", None):
+            sock.setsockopt(socket.IPPROTO_TCP, idle, _KEEPALIVE_SECONDS)
         for option, size in (
             (socket.SO_SNDBUF, self._settings["send_buffer_bytes"]),
             (socket.SO_RCVBUF, self._settings["receive_buffer_bytes"]),

@@ -1,7 +1,6 @@
 """SASL on a connection: at first, and again whenever its session runs out (KIP-368)."""
 
 import asyncio
-import contextlib
 import random
 
 from .._codes import ErrorCode
@@ -13,7 +12,7 @@ from .._runtime.host import Host
 from .._runtime.waiting import now
 from ..errors import AuthenticationError, BrokerError, KafkaConnectionError, KafkaError
 from .connection import Connection, Session
-from .credentials import Credentials, CredentialsError
+from .credentials import SaslCredentials
 
 _RENEWAL_GAP = 1.05
 """A broker refuses to re-authenticate a connection twice within a second."""
@@ -22,7 +21,7 @@ _LEEWAY = 5.0
 
 
 class Login:
-    def __init__(self, settings: ClientSettings, credentials: Credentials, host: Host) -> None:
+    def __init__(self, settings: ClientSettings, credentials: SaslCredentials, host: Host) -> None:
         self._name = settings["sasl_mechanism"] or ""
         self._timeout = settings["socket_connection_setup_timeout_ms"] / 1000
         self._credentials = credentials
@@ -30,7 +29,7 @@ class Login:
 
     async def authenticate(self, connection: Connection) -> None:
         """Raises `AuthenticationError` if either side refuses the other."""
-        mechanism = await self._mechanism()
+        mechanism = await self._credentials.mechanism(connection.address.host)
         try:
             await self._shake_hands(connection)
             asked_at, lifetime = await self._converse(connection, mechanism)
@@ -40,17 +39,10 @@ class Login:
             ) from None
         connection.begin_session(self._session(connection, asked_at, lifetime))
 
-    async def _mechanism(self) -> Mechanism:
-        # Ahead of the deadline of the whole set-up, which would blame the broker.
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(0.9 * self._timeout):
-                return await self._credentials.mechanism()
-        raise CredentialsError(
-            "sasl_oauth_token_provider gave no token within socket_connection_setup_timeout_ms"
-        )
-
     async def _shake_hands(self, connection: Connection) -> None:
-        request = SaslHandshakeRequest(mechanism=self._name)
+        # AWS's signer makes tokens for OAUTHBEARER; the other name is that of its plug-in for Java.
+        name = "OAUTHBEARER" if self._name == "AWS_MSK_IAM" else self._name
+        request = SaslHandshakeRequest(mechanism=name)
         response = await connection.send(request, timeout=self._timeout)
         if response.error_code == ErrorCode.UNSUPPORTED_SASL_MECHANISM:
             raise AuthenticationError(f"set sasl_mechanism to one of {response.mechanisms}")
@@ -77,10 +69,12 @@ class Login:
 
     def _refusal(self, response: SaslAuthenticateResponse, mechanism: Mechanism) -> KafkaError:
         words = response.error_message or ""
-        is_token = self._name == "OAUTHBEARER"
-        check = "the token and its extensions" if is_token else "sasl_username and sasl_password"
-        quote = f" ({words!r:.500})" if words and mechanism.secret not in words else ""
-        return AuthenticationError(f"the broker refused the credentials{quote}; check {check}")
+        is_safe = words and not (mechanism.secret and mechanism.secret in words)
+        quote = f" ({words!r:.500})" if is_safe else ""
+        self._credentials.note_refusal()
+        return AuthenticationError(
+            f"the broker refused the credentials{quote}; check {self._credentials.suspects}"
+        )
 
     def _session(self, connection: Connection, began_at: float, lifetime: float) -> Session | None:
         if lifetime <= 0:

@@ -313,7 +313,7 @@ def _advice(node: Node, endpoint: _Endpoint) -> str:
         return ""
     return (
         f". Broker {node.id} advertises this address: if the broker is up, correct its "
-        "advertised.listeners"
+        "advertised.listeners, or say where to reach it with address_map (the option --map)"
     )
 
 

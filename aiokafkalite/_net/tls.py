@@ -50,7 +50,7 @@ def explain(error: ssl.SSLError, address: Address) -> KafkaError:
             )
         return AuthenticationError(
             f"The TLS certificate of {address} is not trusted ({error.verify_message}); it must "
-            "be current, and signed by an authority in ssl_cafile"
+            "be current, and signed by an authority in ssl_cafile or the truststore"
         )
     reason = getattr(error, "reason", None) or str(error)
     if reason in _NOT_TLS:
@@ -58,7 +58,7 @@ def explain(error: ssl.SSLError, address: Address) -> KafkaError:
     if "ALERT" in reason and ("CERTIFICATE" in reason or "UNKNOWN_CA" in reason):
         return AuthenticationError(
             f"{address} wants a client certificate that it trusts ({reason}); check ssl_certfile "
-            "and ssl_keyfile"
+            "and ssl_keyfile, or the keystore"
         )
     if "ALERT" in reason and "INTERNAL_ERROR" not in reason:
         return AuthenticationError(

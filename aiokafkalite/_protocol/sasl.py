@@ -24,6 +24,7 @@ MAX_ITERATIONS = 65_536
 _BASE64 = rb"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"
 _SERVER_FIRST = re.compile(rb"r=([^,]+),s=(%s),i=([0-9]{1,10})(?:,.*)?" % _BASE64, re.DOTALL)
 _NO_CHANNEL_BINDING = b"n,,"
+_NO_SECURITY_LAYER = 1
 _TOKEN = re.compile(r"[!-~]+")
 _EXTENSION_NAME = re.compile(r"[A-Za-z]+")
 _EXTENSION_VALUE = re.compile(r"[ -~\t\r\n]+")
@@ -119,6 +120,38 @@ class OAuthBearer:
             # A challenge is a refusal. Once it is acknowledged, the broker gives its reason.
             yield b"\x01"
             raise AuthenticationError("the broker refused the token")
+
+
+class SecurityContext(Protocol):
+    """The calls of GSS-API (RFC 2743). They raise `AuthenticationError`, and do not block."""
+
+    @property
+    def is_complete(self) -> bool: ...
+
+    def step(self, token: bytes) -> bytes: ...
+
+    def unwrap(self, message: bytes) -> bytes: ...
+
+    def wrap(self, message: bytes) -> bytes: ...
+
+
+class Gssapi:
+    """RFC 4752, for one authentication. `first` is the token that opened `context`."""
+
+    secret = ""
+
+    def __init__(self, first: bytes, context: SecurityContext) -> None:
+        self._first = first
+        self._context = context
+
+    def exchange(self) -> Exchange:
+        answer = yield self._first
+        while not self._context.is_complete:
+            answer = yield self._context.step(answer)
+        offer = self._context.unwrap(answer)
+        if len(offer) != 4 or not offer[0] & _NO_SECURITY_LAYER:
+            raise AuthenticationError("the broker insists on a SASL security layer; Kafka has none")
+        yield self._context.wrap(bytes((_NO_SECURITY_LAYER, 0, 0, 0)))
 
 
 def check_extensions(extensions: object) -> dict[str, str]:

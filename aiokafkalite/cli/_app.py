@@ -74,7 +74,7 @@ def run() -> int:
         advice = f" (see '{error.ctx.command_path} --help')" if error.ctx else ""
         tell(f"error: {error.format_message().removesuffix('.')}{advice}")
         return error.exit_code
-    except (click.ClickException, KafkaError, OSError) as error:
+    except (click.ClickException, KafkaError, ModuleNotFoundError, OSError) as error:
         warnings.flush(describe(error))
         tell(f"error: {describe(error)}")
         return 1

@@ -19,7 +19,7 @@ Config = dict[str, str]
 
 
 def connected(command: Callable[..., None]) -> Callable[..., None]:
-    """Give `command` the options `-b` and `--config`, and their outcome as its first argument."""
+    """Give `command` `-b`, `--config` and `--map`, and their outcome as its first argument."""
 
     @click.option(
         "-b",
@@ -28,9 +28,18 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
         help=f"The cluster. Otherwise it is taken from --config, or from {_VARIABLE}.",
     )
     @click.option("--config", metavar="FILE", help="Client settings, as a .properties file.")
+    @click.option(
+        "--map",
+        "mapped",
+        metavar="ADVERTISED=LOCAL",
+        multiple=True,
+        help="Dial a broker's HOST:PORT at another, as through a tunnel. May be repeated.",
+    )
     @functools.wraps(command)
-    def with_config(bootstrap_servers: str | None, config: str | None, **options: Any) -> None:
-        command(_config(bootstrap_servers, config), **options)
+    def with_config(
+        bootstrap_servers: str | None, config: str | None, mapped: tuple[str, ...], **options: Any
+    ) -> None:
+        command(_with_map(_config(bootstrap_servers, config), mapped), **options)
 
     return with_config
 
@@ -47,6 +56,15 @@ def _config(servers: str | None, path: str | None) -> Config:
             "or put bootstrap.servers in a --config file"
         )
     return {**config, "bootstrap.servers": servers}
+
+
+def _with_map(config: Config, pairs: tuple[str, ...]) -> Config:
+    """Add to the file's own map. Of two entries for one address, the later wins."""
+    if not all("=" in pair for pair in pairs):
+        raise click.UsageError("--map takes ADVERTISED=LOCAL, as in kafka-1:9092=127.0.0.1:19092")
+    in_file = [value for key in ("address.map", "address_map") if (value := config.pop(key, None))]
+    entries = [*in_file, *pairs]
+    return {**config, "address.map": ",".join(entries)} if entries else config
 
 
 def administer(config: Config, work: "Callable[[aiokafkalite.Admin], Awaitable[_T]]") -> _T:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import unquote, urlsplit
 
-from .._oauth import TokenError
+from .._oauth.tokens import TokenError
 from ..errors import ConfigError, SchemaRegistryError
 
 Token: TypeAlias = str | Callable[[], str | Awaitable[str]]

@@ -3,7 +3,6 @@
 No error here quotes a value.
 """
 
-import base64
 import re
 import ssl
 from collections.abc import Collection, Mapping
@@ -11,8 +10,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from .._jaas import jaas_options
-from .._oauth import ClientCredentials
+from .._jaas import jaas_options, read_jaas
+from .._oauth.tokens import TokenCache
 from ..errors import ConfigError
 
 T = TypeVar("T")
@@ -23,7 +22,14 @@ _CLOUD_HEADERS = {
     "bearer.auth.logical.cluster": "target-sr-cluster",
     "bearer.auth.identity.pool.id": "Confluent-Identity-Pool-Id",
 }
-_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----")
+_ENDPOINT_SETTINGS = {
+    "bearer.auth.issuer.endpoint.url": "sasl_oauthbearer_token_endpoint_url",
+    "bearer.auth.client.id": "sasl_oauthbearer_client_id",
+    "bearer.auth.client.secret": "sasl_oauthbearer_client_secret",
+    "bearer.auth.scope": "sasl_oauthbearer_scope",
+}
+_BEARER_SOURCE, _INHERIT = "bearer.auth.credentials.source", "SASL_OAUTHBEARER_INHERIT"
+_TLS_SETTING = re.compile(r"\bssl_(?:key|keystore|truststore)_(?:password|location)\b")
 
 
 class RegistryProperties:
@@ -92,6 +98,8 @@ class RegistryProperties:
         headers: dict[str, object] = {
             header: value for name, header in _CLOUD_HEADERS.items() if (value := self._text(name))
         }
+        if self._text(_BEARER_SOURCE).upper() == _INHERIT and (pool := self._brokers_pool()):
+            headers.setdefault(_CLOUD_HEADERS["bearer.auth.identity.pool.id"], pool)
         for key in self._config:
             if (name := key.removeprefix(PREFIX)).startswith(_HEADER):
                 headers[name.removeprefix(_HEADER)] = self._text(name)
@@ -121,58 +129,75 @@ class RegistryProperties:
         return user, password
 
     def _bearer_token(self) -> object:
-        name = "bearer.auth.credentials.source"
-        known = ("STATIC_TOKEN", "OAUTHBEARER", "SASL_OAUTHBEARER_INHERIT")
-        source = self._source(name, known, "bearer_token")
+        # Imported here, since few programs need them.
+        from .._oauth.endpoint import TokenEndpoint
+        from .._oauth.options import read_options
+
+        known = ("STATIC_TOKEN", "OAUTHBEARER", _INHERIT)
+        source = self._source(_BEARER_SOURCE, known, "bearer_token")
         if source in ("", "STATIC_TOKEN"):
             return self._text("bearer.auth.token") or None
-        parts = {
-            part: self._text(f"bearer.auth.{part}")
-            for part in ("issuer.endpoint.url", "client.id", "client.secret", "scope")
-        }
-        if source == "SASL_OAUTHBEARER_INHERIT":
-            parts = {part: own or self._inherited(part) for part, own in parts.items()}
-        if missing := [part for part, value in parts.items() if not value and part != "scope"]:
-            raise ConfigError(f"{name}={source} needs bearer.auth.{missing[0]}")
-        return ClientCredentials(*parts.values())
+        settings = self._brokers_endpoint() if source == _INHERIT else {}
+        for key, name in _ENDPOINT_SETTINGS.items():
+            settings[name] = self._text(key) or settings.get(name)
+        needed = list(_ENDPOINT_SETTINGS)[: 1 if source == _INHERIT else 3]
+        if missing := [key for key in needed if not settings[_ENDPOINT_SETTINGS[key]]]:
+            raise ConfigError(f"{_BEARER_SOURCE}={source} needs {missing[0]}")
+        return TokenCache(TokenEndpoint(read_options(settings)).fetch)
 
-    def _inherited(self, part: str) -> str:
-        if part == "issuer.endpoint.url":
-            return self._text("sasl.oauthbearer.token.endpoint.url")
-        names = f"sasl.oauthbearer.{part}", f"sasl.oauthbearer.client.credentials.{part}"
-        option = {"client.id": "clientId", "client.secret": "clientSecret"}.get(part, part)
-        return self._text(*names) or self._jaas_options().get(option, "")
+    def _brokers_endpoint(self) -> dict[str, object]:
+        from .._oauth import options
+
+        jaas = self._text("sasl.jaas.config")
+        settings = read_jaas(jaas, has_mechanism=True)[0] if jaas else {}
+        names = options.JAVA_NAMES | options.LIBRDKAFKA_NAMES
+        for key in self._config:
+            name = names.get(key) or key.replace(".", "_")
+            if name.startswith(options.PREFIX) and (value := self.value(object, key)) is not None:
+                text = str(value)
+                settings[name] = options.GRANT_TYPES.get(text.lower(), text)
+        return settings
+
+    def _brokers_pool(self) -> str | None:
+        """The identity pool is the brokers' too. The logical cluster is the registry's own."""
+        listed = re.search(r"\bidentityPoolId=([^,\s]+)", self._text("sasl.oauthbearer.extensions"))
+        return listed[1] if listed else self._jaas_options().get("extension_identityPoolId")
 
     def _jaas_options(self) -> dict[str, str]:
         text = self._text("sasl.jaas.config")
         return jaas_options(text) if text else {}
 
     def _ssl_context(self) -> ssl.SSLContext | None:
-        authorities = self._text("ssl.truststore.location", "ssl.ca.location")
-        pem = self._text("ssl.truststore.certificates", "ssl.ca.pem")
-        chain = self._text("ssl.keystore.location", "ssl.certificate.location")
-        if self._text("ssl.keystore.key", "ssl.key.pem"):
-            raise ConfigError(
-                f"Put the client's key in a PEM file, named in {PREFIX}ssl.keystore.location"
-            )
-        if not (authorities or pem or chain):
+        from .._certificates import CertificateError, add_authorities, add_identity, add_keystore
+
+        def given(*names: str) -> str | None:
+            return self._text(*names) or None
+
+        authorities = given("ssl.truststore.location", "ssl.ca.location")
+        pem = given("ssl.truststore.certificates", "ssl.ca.pem")
+        keystore, password = given("ssl.keystore.location"), given("ssl.key.password")
+        chain = (
+            given("ssl.certificate.location"),
+            given("ssl.keystore.certificate.chain", "ssl.certificate.pem"),
+        )
+        key = given("ssl.key.location"), given("ssl.keystore.key", "ssl.key.pem")
+        if any(key) and not any(chain):
+            raise ConfigError("The registry's key needs its certificate, as text or in a PEM file")
+        if not (authorities or pem or keystore or any(chain)):
             return None
-        self._text("ssl.truststore.type"), self._text("ssl.keystore.type")
-        setting = "ssl.truststore.location or ssl.ca.location"
+        given("ssl.truststore.type"), given("ssl.keystore.type")
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         try:
-            # Text from a properties file has lost its line breaks, which OpenSSL insists on.
-            data = b"".join(map(base64.b64decode, _CERTIFICATE.findall(pem))) or pem or None
-            context = ssl.create_default_context(cafile=authorities or None, cadata=data)
-            if chain:
-                setting = "ssl.keystore.location or ssl.certificate.location"
-                key, password = self._text("ssl.key.location"), self._text("ssl.key.password")
-                # With no password at all, OpenSSL would ask at the terminal.
-                context.load_cert_chain(chain, key or None, lambda: password)
-        except (OSError, ValueError, TypeError) as error:
-            raise ConfigError(
-                f"Cannot load the registry's {setting} ({error}). It must be PEM, so convert a JKS "
-                "or PKCS12 store, and give an encrypted key its ssl.key.password"
-            ) from None
+            store_password = given("ssl.truststore.password")
+            add_authorities(context, "ssl_truststore_location", authorities, store_password, pem)
+            if keystore:
+                store_password = given("ssl.keystore.password")
+                add_keystore(context, "ssl_keystore_location", keystore, store_password, password)
+            elif any(chain):
+                add_identity(context, chain, key, password)
+        except CertificateError as error:
+            cause = _TLS_SETTING.sub(lambda name: name[0].replace("_", "."), str(error))
+            raise ConfigError(f"Cannot set up TLS for the registry. {cause}") from None
         return context
 
 

@@ -78,7 +78,7 @@ def test_each_of_aiokafka_s_arguments_is_taken_or_explained(ours, theirs):
     lacking = inspect.signature(theirs).parameters.keys() - taken
     assert lacking
     for name in lacking:
-        with pytest.raises(ConfigError, match=f"{name}': (here it is called|remove it|Kerberos)"):
+        with pytest.raises(ConfigError, match=f"{name}': (here it is called|remove it)"):
             ours(bootstrap_servers="a:1", **{name: 1})
 
 

@@ -5,12 +5,10 @@ import logging
 import threading
 import time
 import traceback
-from collections import Counter
 
 import pytest
 
 from aiokafkalite import Client, Consumer, Producer, load_properties
-from aiokafkalite._net.login import Login
 from aiokafkalite._protocol.messages.metadata import MetadataRequest
 from aiokafkalite.errors import (
     AuthenticationError,
@@ -29,19 +27,6 @@ EVERY_WAY = list(itertools.product(("SASL", "SASLTLS"), MECHANISMS))
 
 def oauth(secure, provider, **changes):
     return secure.settings("SASL", "OAUTHBEARER", sasl_oauth_token_provider=provider, **changes)
-
-
-@pytest.fixture
-def logins(monkeypatch):
-    """How often each connection has authenticated."""
-    counts, authenticate = Counter(), Login.authenticate
-
-    async def counting(self, connection):
-        await authenticate(self, connection)
-        counts[connection] += 1
-
-    monkeypatch.setattr(Login, "authenticate", counting)
-    return counts
 
 
 @pytest.mark.parametrize(("listener", "mechanism"), EVERY_WAY)

@@ -2,18 +2,26 @@
 
 import asyncio
 import base64
+import contextlib
+import hashlib
 import json
+import os
 import time
+from pathlib import Path
 
 import trustme
 from confluent_kafka import admin
 from cryptography.hazmat.primitives import serialization
 
+from tests.support import identity
+from tests.support.jars import KAFKA_VERSION, QUICK_START, cached, classpath, run_tool
+from tests.support.kdc import REALM, Kdc, kerberos_is_installed
 from tests.support.nodes import HOST, KafkaNodes
 from tests.support.real import RealKafka
 
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 USER, PASSWORD = "alice", "alice-secret"
+CONNECTION_STRING = "Endpoint=sb://shop.test/;SharedAccessKeyName=Root;SharedAccessKey=a+b/c="
 
 LISTENERS = {
     "TLS": "SSL",
@@ -21,11 +29,17 @@ LISTENERS = {
     "SASL": "SASL_PLAINTEXT",
     "SASLTLS": "SASL_SSL",
     "BRIEF": "SASL_PLAINTEXT",
+    "OIDC": "SASL_PLAINTEXT",
+    "OIDCTLS": "SASL_SSL",
+    "CLOUD": "SASL_SSL",
+    "KERBEROS": "SASL_PLAINTEXT",
 }
+"""OIDC takes the tokens of `identity`, and CLOUD those that `CloudTokens.java` describes."""
 _SESSION_MS = {"SASL": 5000, "SASLTLS": 5000, "BRIEF": 3000}
 _MODULES = "org.apache.kafka.common.security"
 _LOGINS = {
-    "PLAIN": f'{_MODULES}.plain.PlainLoginModule required user_{USER}="{PASSWORD}";',
+    "PLAIN": f'{_MODULES}.plain.PlainLoginModule required user_{USER}="{PASSWORD}" '
+    f'user_$ConnectionString="{CONNECTION_STRING}";',
     "SCRAM-SHA-256": f"{_MODULES}.scram.ScramLoginModule required;",
     "SCRAM-SHA-512": f"{_MODULES}.scram.ScramLoginModule required;",
     "OAUTHBEARER": f"{_MODULES}.oauthbearer.OAuthBearerLoginModule required "
@@ -74,8 +88,52 @@ class TlsNode(KafkaNodes):
         )
 
 
+def _cloud_tokens():
+    """The folder of that class, compiled."""
+    source = Path(__file__).with_name("CloudTokens.java")
+    digest = hashlib.sha256(source.read_bytes()).hexdigest()[:12]
+    options = "--release", "17", "-proc:none", "-cp", classpath()
+    return cached(
+        f"cloud-tokens-{KAFKA_VERSION}-{digest}",
+        lambda folder: run_tool("javac", *options, "-d", folder, source),
+    )
+
+
+def _token_listeners(keys):
+    keys.write_text(json.dumps({"keys": [identity.signing_key().as_dict(private=False)]}))
+    properties = {
+        "sasl.oauthbearer.jwks.endpoint.url": keys.as_uri(),
+        "sasl.oauthbearer.expected.audience": identity.AUDIENCE,
+        "sasl.oauthbearer.expected.issuer": identity.ISSUER,
+        "sasl.oauthbearer.clock.skew.seconds": 0,
+    }
+    validator = f"{_MODULES}.oauthbearer.OAuthBearerValidatorCallbackHandler"
+    for listener, handler in {
+        "oidc": validator,
+        "oidctls": validator,
+        "cloud": "CloudTokens",
+    }.items():
+        prefix = f"listener.name.{listener}"
+        properties[f"{prefix}.sasl.enabled.mechanisms"] = "OAUTHBEARER"
+        properties[f"{prefix}.oauthbearer.sasl.jaas.config"] = _LOGINS["OAUTHBEARER"]
+        properties[f"{prefix}.oauthbearer.sasl.server.callback.handler.class"] = handler
+        properties[f"{prefix}.oauthbearer.connections.max.reauth.ms"] = 3_600_000
+    return properties
+
+
+def _kerberos_listener(keytab):
+    return {
+        "sasl.kerberos.service.name": "kafka",
+        "listener.name.kerberos.sasl.enabled.mechanisms": "GSSAPI",
+        "listener.name.kerberos.gssapi.connections.max.reauth.ms": 5000,
+        "listener.name.kerberos.gssapi.sasl.jaas.config": "com.sun.security.auth.module."
+        f'Krb5LoginModule required useKeyTab=true storeKey=true keyTab="{keytab}" '
+        f'principal="kafka/localhost@{REALM}";',
+    }
+
+
 class SecureNode(TlsNode):
-    """Anybody may use what nobody has reserved."""
+    """Anybody may use what nobody has reserved. Without Kerberos installed, `kdc` is None."""
 
     def __init__(self, folder):
         properties = {
@@ -97,7 +155,35 @@ class SecureNode(TlsNode):
             for mechanism in MECHANISMS
             if mechanism.startswith("SCRAM")
         ]
-        super().__init__(folder, properties, LISTENERS, format_arguments=scram)
+        properties |= _token_listeners(keys := folder / "keys.json")
+        options = [f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={keys.as_uri()}"]
+        listeners, self.kdc = dict(LISTENERS), Kdc(folder) if kerberos_is_installed() else None
+        if self.kdc:
+            properties |= _kerberos_listener(folder / "kafka-localhost.keytab")
+            options.append(f"-Djava.security.krb5.conf={self.kdc.config}")
+        else:
+            del listeners["KERBEROS"]
+        super().__init__(
+            folder,
+            properties,
+            listeners,
+            format_arguments=scram,
+            jvm_options=("-Xmx1g", *QUICK_START, *options),
+        )
+        self._java = (*self._java[:-1], f"{classpath()}{os.pathsep}{_cloud_tokens()}")
+
+    def __enter__(self):
+        with contextlib.ExitStack() as stack:
+            if self.kdc:
+                stack.enter_context(self.kdc).add("kafka/localhost")
+            super().__enter__()
+            self._stack.push(stack.pop_all())
+        return self
+
+    def address(self, listener="PLAINTEXT", nodes=None):
+        """Kerberos knows a broker by its host's name."""
+        address = super().address(listener, nodes)
+        return address.replace(HOST, "localhost") if listener == "KERBEROS" else address
 
 
 class SecureKafka(RealKafka):

@@ -38,6 +38,12 @@ from .sequences import ProducerIdFetcher, Sequences
 # From version 12, a write adds its partition to the transaction (KIP-890).
 _LAST_VERSION_OF_OLDER_TRANSACTIONS = 11
 
+_PORTABLE_REQUEST_SIZE = 1_044_000
+"""How far a request is filled unless `max_request_size` is raised. Event Hubs hangs up on one of
+more than 1,046,528 bytes, header and all, and behind a proxy it cannot be recognized."""
+_MOST_FRAMING = 280
+"""What a batch may add to a request besides itself: its topic's name, its partition and lengths."""
+
 
 class Transactions(Protocol):
     """What the sender needs of a transactional producer's state."""
@@ -70,7 +76,9 @@ class Sender:
         self._encoder = RequestEncoder(settings["transactional_id"], acks, timeout_ms)
         self._decode = decode_reply if acks else None
         self._max_in_flight = settings["max_in_flight_requests_per_connection"]
-        self._max_request_size = settings["max_request_size"]
+        self._request_room, self._framing = settings["max_request_size"], 0
+        if _PORTABLE_REQUEST_SIZE < self._request_room <= 2**20:
+            self._request_room, self._framing = _PORTABLE_REQUEST_SIZE, _MOST_FRAMING
         self._request_timeout = timeout_ms / 1000
         self._delivery_timeout = settings["delivery_timeout_ms"] / 1000
         self._is_closed = False
@@ -244,7 +252,7 @@ class Sender:
         """Fill a request. As in Java, batches that could linger on ride along with a due one."""
         batches: RequestBatches = []
         seen: list[PartitionQueue] = []
-        room = self._max_request_size
+        room = self._request_room
         for group in queues.due, queues.lingering:
             for queue in group:
                 batch = queue.first_unsent() if queue.outgoing else None
@@ -259,7 +267,7 @@ class Sender:
                         if batches and len(batch.data) > room:  # Compression has enlarged it.
                             queues.add_due(queue)
                             break
-                        room -= len(batch.data)
+                        room -= len(batch.data) + self._framing
                         batches.append((queue, batch))
                     elif batch.ready_at < NEVER:
                         heapq.heappush(self._backing_off, (batch.ready_at, id(queue), queue))
