@@ -1,5 +1,7 @@
 """The public `Producer`."""
 
+# The compressor needs this, and Python refuses to import it once the main thread has ended.
+import concurrent.futures.thread  # noqa: F401
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
