@@ -6,7 +6,7 @@ import weakref
 
 import pytest
 
-from tests.records.reading import TWINS, as_written, read, using
+from tests.records.reading import TWINS, as_written, batches_in, read, reader_of, using
 from tests.support import batches
 from tests.support.batches import Record
 
@@ -100,3 +100,14 @@ def test_headers_that_resemble_those_before_keep_their_differences(unpack):
     series = [(one, two), (one, two), (one, ("b", b"3")), (one,), (), (("a", None),), (("a", b""),)]
     records = [Record(n, b"v", None, 0, each) for n, each in enumerate([*series, *series[::-1]])]
     assert as_written(read(batches.batch(records))) == records
+
+
+def test_a_reader_in_a_cycle_is_collected_without_complaint(unpack, monkeypatch):
+    complaints = []
+    monkeypatch.setattr("sys.unraisablehook", complaints.append)
+    (batch,) = batches_in(batches.batch([Record(0, b"a")]))
+    cycle = [reader_of(batch)]
+    cycle.append(cycle)
+    del batch, cycle
+    gc.collect()
+    assert complaints == []

@@ -349,7 +349,9 @@ cdef tuple read_headers(Cursor *cursor, tuple previous):
     return headers
 
 
+# Shown to the cycle collector, the payload's view could be cleared while this still holds it.
 @cython.final
+@cython.no_gc
 cdef class RecordReader:
     """Unpacks the v2 records in `payload` as they are asked for.
 
