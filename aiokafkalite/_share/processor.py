@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
 
-from .._consumer.process.calls import Counters
+from .._consumer.process.calls import Counters, timeout_error
 from .._consumer.process.forwarding import Failure, describe
 from .._consumer.process.handling import Handling
 from .._consumer.process.retries import RetryPolicy
@@ -138,7 +139,8 @@ class ShareProcessor:
             async with self._tasks:
                 await self._feed()
                 self._tasks.cancel_scope.cancel()
-            await self._rescue([*self._cut_short, *self._jobs])
+            error = ClientStateError("Processing ended before the last delivery was finished")
+            await self._rescue([*self._cut_short, *self._jobs], error)
         finally:
             self._demand.set(0)
             for job in (*self._cut_short, *self._jobs):
@@ -153,8 +155,9 @@ class ShareProcessor:
         while not self._is_draining:
             self._take()
             self._look_after_locks()
-            if not self._is_draining:
-                self._ask_for_more()
+            if self._is_draining:
+                break
+            self._ask_for_more()
             is_idle = not (self._jobs or self._parked or self._counters.running)
             await self._changed.wait(NEVER if is_idle else self._due())
         self._demand.set(0)
@@ -213,7 +216,8 @@ class ShareProcessor:
                 has_dropped = has_dropped or not self.is_wanted(job)
             elif time >= job.deadline and job.is_held:
                 logger.warning("Releasing %s, whose handler is stuck", describe(job.record))
-                self._give_back(job)
+                job.deadline = NEVER
+                self._tasks.start_soon(self._abandon, job)
         if has_dropped:
             self._scheduler.drop_unwanted()
         if self._can_renew():
@@ -232,11 +236,14 @@ class ShareProcessor:
         if not job.is_parked:
             self._buffer.release(job.acquisition, job.record.offset, job.record.offset + 1)
 
-    async def _rescue(self, jobs: list[Job]) -> None:
+    async def _abandon(self, job: Job) -> None:
+        await self._rescue([job], timeout_error(self._plan.handler_timeout))
+        self._give_back(job)
+
+    async def _rescue(self, jobs: list[Job], error: Exception) -> None:
         """Dead-letter what Kafka would drop if it were released."""
         if self._handling.forwarder.dead_letter_topic is None:
             return
-        error = ClientStateError("Processing ended before the record's last delivery was finished")
         with contextlib.suppress(KafkaError):  # What remains is logged as it is given back.
             for job in jobs:
                 if job.is_held and self._buffer.is_last(job.acquisition):
@@ -269,6 +276,7 @@ class ShareProcessor:
         outcome = record is not None and await self._handling.run(record, job, 0)
         if isinstance(outcome, bool):
             return outcome
+        await checkpoint_if_cancelled()  # What a handler raises as it is cut off blames no record.
         if job.is_held:  # The handler may have settled it.
             await self._on_failure(job, outcome)
         return False

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from aiokafkalite import Producer
-from aiokafkalite.errors import DeserializationError, SchemaRegistryError
+from aiokafkalite.errors import CorruptRecordError, DeserializationError, SchemaRegistryError
 from tests.consumer.helpers import consumer_for, numbers, soon, to_end
-from tests.share.queues import SHORT_LOCK, logged, make_queue, processing
+from tests.share.queues import SHORT_LOCK, logged, make_queue, processing, read
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.min_kafka("4.2")
@@ -128,6 +128,57 @@ async def test_stopping_finishes_what_it_can_and_loses_nothing(broker):
                 await soon(consumer.process(handle, **options))
     assert began == [b"endless"]
     assert list(await dead_letters(broker, dead)) == [b"endless"]
+
+
+async def test_a_handler_that_is_stuck_on_the_last_delivery_leaves_a_dead_letter(broker):
+    queue = await make_queue(broker, 1, {"share.delivery.count.limit": 2})
+    dead, freed = await broker.create_topic(), asyncio.Event()
+
+    async def handle(record):
+        if record.delivery_count == 1:
+            raise ConnectionError
+        while not freed.is_set():
+            with contextlib.suppress(asyncio.CancelledError):
+                await freed.wait()
+
+    async with Producer(bootstrap_servers=broker.bootstrap_servers) as producer:
+        options = {"dead_letter_topic": dead, "producer": producer, "handler_timeout": 0.05}
+        async with processing(consumer := queue.member(), handle, **options):
+            try:
+                await eventually(lambda: consumer.metrics().records_rejected)
+            finally:
+                freed.set()
+    assert (await dead_letters(broker, dead))[b"0"]["dead_letter.error.type"] == b"TimeoutError"
+
+
+async def test_an_error_that_stopping_causes_in_a_handler_rejects_nothing(broker):
+    queue = await make_queue(broker, 1)
+    began = asyncio.Event()
+
+    async def handle(record):
+        began.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            raise RuntimeError("cannot roll back")
+
+    async with processing(queue.member(), handle, retry_on=ConnectionError, drain_timeout=0):
+        await soon(began.wait())
+    assert await queue.remaining() == [(b"0", 2)]
+
+
+async def test_damage_ends_a_call_that_has_nothing_else_to_do(broker, proxy):
+    queue = await make_queue(broker, 2)
+
+    def damage(reply):
+        entry = reply.responses[0].partitions[0]
+        entry.records = memoryview(bytes(entry.records[:-1]) + b"\xff")
+
+    async with queue.member(proxy) as consumer:
+        await read(consumer, 1)  # A new group's first fetches may bring nothing to damage.
+        proxy.edit_reply("ShareFetch", damage, when=lambda each: each.message.max_records)
+        with pytest.raises(CorruptRecordError, match="CRC"):
+            await soon(consumer.process(print))
 
 
 async def test_a_bad_record_with_nowhere_to_go_ends_the_call(broker):

@@ -46,6 +46,7 @@ class Batch:
         self.parts: dict[PartitionState, _Part] = {}
         self.size = 0
         self.began_at = NEVER
+        self.is_draining = False
         self.drain_deadline = NEVER
         self._finished = 0
         self._changed = Signal()
@@ -80,7 +81,7 @@ class Batch:
         }
 
     def drain_by(self, deadline: float) -> None:
-        self.drain_deadline = min(self.drain_deadline, deadline)
+        self.is_draining, self.drain_deadline = True, min(self.drain_deadline, deadline)
         self._changed.notify()
 
     # What `BatchHandling` calls.
@@ -233,7 +234,7 @@ class BatchProcessor:
         return (
             len(batch.records) >= self._max_records
             or batch.size >= self._memory_limit
-            or batch.drain_deadline != NEVER
+            or batch.is_draining
             or now() >= batch.began_at + self._max_wait
         )
 

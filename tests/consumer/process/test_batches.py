@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -136,6 +137,16 @@ async def test_graceful_rebalances_hand_over_partial_batches_and_repeat_nothing(
             lambda: first.metrics().records_consumed + second.metrics().records_consumed >= 200
         )
     assert sorted(store.values) == list(range(200))
+
+
+async def test_a_rebalance_hands_over_a_partial_batch_that_may_take_for_ever(scene):
+    await scene.fill(distinct(5))
+    store, settings = Store(), {"partition_assignment_strategy": "range"}
+    async with scene.batching(store, settings, max_wait=600, drain_timeout=math.inf) as first:
+        await eventually(lambda: first.metrics().records_consumed == 5)
+        async with scene.batching(store, settings):
+            await eventually(lambda: store.batches)
+    assert store.batches == [[0, 1, 2, 3, 4]]
 
 
 async def test_records_of_a_lost_partition_are_left_to_its_new_owner(broker, proxy):
