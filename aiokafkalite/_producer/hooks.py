@@ -28,6 +28,8 @@ class FieldSerializer:
             except ValueError as error:
                 raise ConfigError(f"Invalid setting {self._role}_serializer: {error}") from None
         self._convert = converter(hook, "serialize", is_key=is_key)
+        self._headers: Headers = ()
+        """The latest. They are plain, and so cannot have changed if they come again."""
         # Not inherited: a subclass may have overridden `serialize`.
         encoders = vars(type(hook)).get("_encoders", lambda _: {})(hook)
         self.encoders: dict[type, Callable[[Any], bytes]] = encoders
@@ -36,7 +38,9 @@ class FieldSerializer:
         )
 
     def _begin_in_packer(self, item: object, topic: str, headers: object) -> Any:
-        return self.begin(item, topic, () if headers is None else plain_headers(headers))
+        if headers is not self._headers:
+            self._headers = () if headers is None else plain_headers(headers)
+        return self.begin(item, topic, self._headers)
 
     def begin(self, item: object, topic: str, headers: Headers) -> Any:
         """Return bytes or None, or else something to pass to `finish`."""

@@ -75,6 +75,11 @@ class Registered(ABC, Gives[T]):
         self._shortest_marker = len(_wire.write_marker(0, None if self._indexes is None else [0]))
         self._writers: dict[str, tuple[bytes, Callable[[T], bytes]]] = {}
         """The marker and the encoder of each subject."""
+        self._latest_write: tuple[object, bytes, Callable[[T], bytes]] = (
+            object(),
+            b"",
+            self._encode,
+        )
         self._decoders: dict[_wire.Origin, Callable[[bytes], T]] = {}
 
     def serialize(
@@ -83,6 +88,9 @@ class Registered(ABC, Gives[T]):
         """Encode `value`. The result is awaitable only when the registry must be asked."""
         if self._registry is None:
             return self._encode(value)
+        latest, marker, encode = self._latest_write
+        if context is latest:  # A producer keeps its context while topic and headers stay the same.
+            return marker + encode(value)
         if context is None:
             raise TypeError("With a registry, serialize needs a SerializationContext")
         if context.headers and _wire.header_marker(context) is not None:
@@ -94,6 +102,8 @@ class Registered(ABC, Gives[T]):
         writer = self._writers.get(subject)
         if writer is None:
             return self._serialize_first(self._registry, subject, value)
+        if not self._has_own_strategy and type(context.headers) is tuple:
+            self._latest_write = context, *writer
         return writer[0] + writer[1](value)
 
     def deserialize(

@@ -149,7 +149,8 @@ class _Binder:
             return {field: getattr(value, attribute) for field, attribute in pairs}
 
         is_direct = len(pairs) == len(record.fields) and all(a == b for a, b in pairs)
-        binding = Binding(cls, construct if is_direct else build, reduce)
+        held = list(names.values()) if len(pairs) == len(record.fields) else []
+        binding = Binding(cls, construct if is_direct else build, reduce, held)
         bound = self._records[record, hint.annotation] = replace(record, fields=[], binding=binding)
         for field in record.fields:
             if field.name in known:

@@ -38,6 +38,8 @@ class Binding(NamedTuple):
     """Makes the user's value out of the one that a schema alone would give."""
     reduce: Callable[[Any], Any] | None
     """Does the opposite."""
+    attributes: Sequence[str] = ()
+    """The attribute that holds each of a record's fields, if the class has them all."""
 
 
 class Field(NamedTuple):

@@ -142,7 +142,8 @@ class Avro(Registered[T]):
         cls = options[0].cls
 
         def write_instance(value: T) -> bytes:
-            check_instance(value, cls)
+            if type(value) is not cls:
+                check_instance(value, cls)
             return write(value)
 
         return write_instance

@@ -9,6 +9,7 @@ import contextlib
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 from .._lookups import remember
@@ -16,7 +17,7 @@ from .defaults import Branch, default_value
 from .faults import Fault, unexpected
 from .named import NamedRecord
 from .plain import Plain, is_tagged
-from .schema import NO_DEFAULT, PLAIN_CLASSES, Field, Type
+from .schema import NO_DEFAULT, PLAIN_CLASSES, Binding, Field, Type
 from .steps import Step, chain, each_item, each_value, guarded
 
 _MISSING = object()
@@ -51,6 +52,7 @@ class _Checks:
     def __init__(self, plain: Plain) -> None:
         self._plain = plain
         self._records: dict[Type, Step] = {}
+        self._fields: dict[Type, list[tuple[str, type | None, Step, Callable[[], Any]]]] = {}
 
     def of(self, type: Type) -> Step:
         check: Step
@@ -66,10 +68,47 @@ class _Checks:
             check = _scalar_check(type)
         if type.logical:
             check = chain(guarded(type.logical.dump, type), check)
-        return chain(guarded(type.binding.reduce, type), check) if type.binding else check
+        if type.binding is None:
+            return check
+        check = chain(guarded(type.binding.reduce, type), check)
+        return (
+            self._instance(type, type.binding, check)
+            if type.binding.attributes and not type.logical
+            else check
+        )
+
+    def _instance(self, record: Type, binding: Binding, check_any: Step) -> Step:
+        """Check an instance of the record's own class from its attributes, with no dict between."""
+        cls, fields = binding.cls, self._fields[record]
+        read = attrgetter(*binding.attributes, "__class__")  # So that one attribute is a tuple too.
+
+        def check(value: Any) -> Any:
+            if type(value) is not cls:
+                return check_any(value)
+            try:
+                values = read(value)
+            except Exception:
+                return check_any(value)  # It gives the error its place.
+            plain, position = {}, 0
+            try:
+                for name, ready, check_field, _ in fields:
+                    given = values[position]
+                    position += 1
+                    if type(given) is ready and (
+                        type(given) is not int or -(2**31) <= given < 2**31
+                    ):
+                        plain[name] = given
+                    else:
+                        plain[name] = check_field(given)
+            except Fault as fault:
+                fault.in_field(name)
+                raise
+            return plain
+
+        return check
 
     def _record(self, record: Type) -> Step:
-        fields: list[tuple[str, type | None, Step, Callable[[], Any]]] = []
+        fields = self._fields[record] = []
 
         def check(value: Any) -> dict[str, Any]:
             if type(value) is not dict and not isinstance(value, Mapping):
