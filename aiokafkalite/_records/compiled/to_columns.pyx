@@ -228,6 +228,7 @@ cdef class Columns:
 
 
 @cython.final
+@cython.no_gc  # The collector could clear the payload's view while this still holds it.
 cdef class ColumnReader:
     cdef Py_buffer buffer
     cdef Cursor unread
