@@ -313,6 +313,8 @@ class Ledger:
             self._queued[key] = queued
         for each in lost:
             each.lost_to = cause
+            if each in self._renewals:
+                self.renew(each)  # That now reports the loss.
             self._forget(each)
 
     def _forget(self, acquisition: Acquisition) -> None:

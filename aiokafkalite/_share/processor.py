@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import anyio
-from anyio.lowlevel import checkpoint_if_cancelled
 
 from .._consumer.process.calls import Counters, timeout_error
 from .._consumer.process.forwarding import Failure, describe
@@ -276,7 +275,6 @@ class ShareProcessor:
         outcome = record is not None and await self._handling.run(record, job, 0)
         if isinstance(outcome, bool):
             return outcome
-        await checkpoint_if_cancelled()  # What a handler raises as it is cut off blames no record.
         if job.is_held:  # The handler may have settled it.
             await self._on_failure(job, outcome)
         return False

@@ -120,3 +120,9 @@ def test_held_offsets_are_renewed_in_time_until_that_is_refused(ledger):
     ledger.renew_due(40)
     assert (failed(ledger), ledger.has_renewals) == ([0, 2], False)
     assert ledger.take(40) == {KEY: [(1, 1, 1)]}
+
+
+def test_a_renewal_that_is_lost_before_it_is_sent_is_reported(ledger):
+    ledger.renew(ledger.acquire(KEY, 0, 2, 1, 0, 30))
+    ledger.lose(KafkaConnectionError("The connection was lost"))
+    assert (failed(ledger), ledger.has_renewals) == ([0, 1], False)

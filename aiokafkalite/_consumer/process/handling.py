@@ -4,6 +4,8 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
+from anyio.lowlevel import checkpoint_if_cancelled
+
 from ..._records.public import ConsumerRecord
 from ..._runtime.hooks import is_pending
 from ...errors import DeserializationError
@@ -133,6 +135,7 @@ class Handling:
             except ExecutorError as broken:
                 raise broken.error from broken.error.__cause__
             except Exception as error:
+                await checkpoint_if_cancelled()  # What it raises as it is cut off blames no record.
                 is_retriable = bool(self._policy.allows(error))
                 if attempts > retries or not is_retriable:
                     failure = Failure(error, attempts, is_retriable)

@@ -191,3 +191,24 @@ async def test_graceful_rebalances_lose_and_repeat_nothing(scene, strategy):
         pace = 0
         await eventually(lambda: len(seen) >= 10_000)
     assert sorted(seen) == list(range(10_000))
+
+
+@pytest.mark.parametrize("method", ["process", "process_batches"])
+async def test_what_a_handler_raises_as_it_is_cancelled_blames_no_record(scene, method):
+    await scene.fill([b"key"])
+    dead, begun = await scene.broker.create_topic(), asyncio.Event()
+
+    async def handler(_):
+        begun.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            raise ConnectionError("The rollback failed")
+
+    async with scene.producer() as producer:
+        await producer.send_and_wait(dead, b"now that the topic is known, a send does not wait")
+        options = {"dead_letter_topic": dead, "producer": producer, "drain_timeout": 0.05}
+        async with scene.processing(handler, method=method, **options):
+            await asyncio.wait_for(begun.wait(), 30)
+    assert len(await scene.contents(dead)) == 1
+    assert await scene.committed() == 0
