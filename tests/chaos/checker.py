@@ -364,7 +364,7 @@ def _check_handed_over(scenario, ended, own, of, final):
     for partition in commits.keys() & {each.partition for each in recent}:
         done = {offset for e in recent if e.partition == partition for offset, _ in e.records}
         # Cancelled handlers leave gaps, and a loop that was cut short may hold its last record.
-        if ended.how != "stop" or scenario.loop == "iterate":
+        if ended.how != "stop" or scenario.loop in ("iterate", "blocking"):
             following = (each for each in final.visible[partition] if each >= commits[partition])
             done &= {min(following, default=-1)} - {max(done)}
         if max(done, default=-1) >= commits[partition]:

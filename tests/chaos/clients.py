@@ -14,6 +14,7 @@ import msgspec
 
 from tests.chaos import history
 from tests.chaos.application import Orders
+from tests.chaos.blocking import BlockingConsuming, BlockingProducing
 from tests.chaos.consuming import Consuming
 from tests.chaos.producing import Producing
 from tests.chaos.scenario import SCENARIOS
@@ -29,6 +30,8 @@ _SIGNALS = {
 
 
 def _application(orders):
+    if SCENARIOS[orders.scenario].loop == "blocking":
+        return (BlockingProducing if orders.role == "producer" else BlockingConsuming)(orders)
     if orders.role == "producer":
         return Producing(orders)
     return Sharing(orders) if SCENARIOS[orders.scenario].protocol == "share" else Consuming(orders)

@@ -20,6 +20,8 @@ IDS_PER_LIFE = 10**8
 
 
 class Producing(Application):
+    make_producer = Producer
+
     def __init__(self, orders):
         super().__init__(orders)
         self._next_id = orders.life * IDS_PER_LIFE
@@ -47,7 +49,7 @@ class Producing(Application):
         with contextlib.suppress(DeliveryError):
             async with (
                 self.running(
-                    lambda: Producer(**self.connection, **self._settings)
+                    lambda: self.make_producer(**self.connection, **self._settings)
                 ) as self._producer,
                 asyncio.TaskGroup() as self._watchers,
             ):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 PARTITIONS = 3
 PRODUCERS = ("idempotent", "transactional")
 PROTOCOLS = ("classic", "consumer")
-LOOPS = ("poll", "iterate", "process", "copy", "threads", "batches", "retry")
+LOOPS = ("poll", "iterate", "process", "copy", "threads", "batches", "retry", "blocking")
 SHARE_LOOPS = ("jobs", "settle")
 RETRY_DELAY = 0.5
 
@@ -51,6 +51,7 @@ STANDARD = (
     "idempotent-classic-copy",
     "transactional-consumer-batches",
     "idempotent-classic-retry",
+    "idempotent-consumer-blocking",
     "idempotent-share-jobs",
     "transactional-share-settle",
 )
