@@ -202,12 +202,17 @@ class RecordAppender:
 
         return checked
 
-    def append_admitted(self, records: list[tuple[Any, ...]], need: int) -> list[Delivery]:
-        """Append serialized and checked records, for which `Admission.room` has `need` bytes."""
+    def append_admitted(
+        self, records: Iterable[tuple[Any, ...]], count: int, need: int, keeps: bool
+    ) -> list[Delivery]:
+        """Append serialized and checked records, for which `Admission.room` has `need` bytes.
+
+        Their deliveries are returned only if it `keeps` them.
+        """
         accumulator, deliveries = self._accumulator, []
         packer, append = accumulator.packer, accumulator.packer.append
         accumulator.memory.take(need)  # Or the first batches would grow into the room of the rest.
-        packer.begin_slice(2**60, len(records))
+        packer.begin_slice(2**60, count)
         try:
             for record in records:
                 if (delivery := append(*record)) is None:
@@ -216,7 +221,9 @@ class RecordAppender:
                     fields = value, key, timestamp, headers, callback
                     known = accumulator.topics[topic]
                     delivery = accumulator.append(known, partition, size, fields, self._now())
-                deliveries.append(delivery)
+                if keeps:
+                    deliveries.append(delivery)
+                del delivery  # The packer uses it again unless it is held.
         finally:
             packer.end_slice()
             accumulator.memory.release(need)

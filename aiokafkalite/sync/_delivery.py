@@ -5,6 +5,7 @@ import contextvars
 import logging
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -78,20 +79,28 @@ def _run_all(due: list[tuple[Any, ...]]) -> None:
             logger.exception("A delivery callback failed")
 
 
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Page:
+    """The asyncio deliveries of records that were queued together."""
+
+    sender: Any
+    """The producer, which stops once it is dropped."""
+    deliveries: Sequence[delivery.Delivery]
+    """Empty until the loop has taken the records from the backlog."""
+
+
 class Delivery:
     """The outcome of one `send`. Any number of threads may ask for it, any number of times."""
 
     __module__ = "aiokafkalite.sync"
-    __slots__ = ("_inner", "_sender")
+    __slots__ = ("_index", "_page")
 
-    _inner: delivery.Delivery
-    """Unset until the loop has taken the record from the backlog."""
-    _sender: Any
-    """The producer, which stops once it is dropped."""
+    _page: Page
+    _index: int
 
     def done(self) -> bool:
         """Say whether the record has succeeded or failed."""
-        return hasattr(self, "_inner") and self._inner.done()
+        return bool(self._page.deliveries) and self._queued().done()
 
     def result(self, timeout: Timeout | None = None) -> RecordMetadata:
         """Wait for the broker, and return where the record was written.
@@ -103,7 +112,7 @@ class Delivery:
         if not self.done():
             return call(partial(within, limit, self._queued, "The record is still on its way"))
         with lock:  # Reading a failure marks it as seen.
-            return self._inner.result()
+            return self._queued().result()
 
     def exception(self, timeout: Timeout | None = None) -> DeliveryError | None:
         """Wait as `result` does, and return the record's `DeliveryError` or None."""
@@ -118,35 +127,35 @@ class Delivery:
 
         A failure then counts as seen, so `flush()` does not raise it.
         """
-        thread = self._sender._callback_thread()
+        thread = self._page.sender._callback_thread()
         call_plain(lambda: self._queued().add_done_callback(lambda _: thread.add(callback, self)))
 
     def __repr__(self) -> str:
-        return repr(self._inner) if hasattr(self, "_inner") else "<Delivery, pending>"
+        return repr(self._queued()) if self._page.deliveries else "<Delivery, pending>"
 
     def _queued(self) -> delivery.Delivery:
-        if not hasattr(self, "_inner"):
+        if not self._page.deliveries:
             raise ClientStateError(
                 "This record is in no batch of this process: it was sent before a fork, or the "
                 "producer failed before it could take it"
             )
-        return self._inner
+        return self._page.deliveries[self._index]
 
 
 class Deliveries(Sequence[Delivery]):
     """Makes each blocking delivery only when it is asked for."""
 
     def __init__(self, inner: Sequence[delivery.Delivery], sender: object) -> None:
-        self._inner, self._sender = inner, sender
+        self._page = Page(sender, inner)
 
     def __len__(self) -> int:
-        return len(self._inner)
+        return len(self._page.deliveries)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return Deliveries(self._inner[index], self._sender)
+            return Deliveries(self._page.deliveries[index], self._page.sender)
         result = Delivery()
-        result._inner, result._sender = self._inner[index], self._sender
+        result._page, result._index = self._page, range(len(self))[index]
         return result
 
 

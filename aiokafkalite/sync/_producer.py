@@ -113,12 +113,13 @@ class Producer(BaseClient[AsyncProducer[Any, Any]], Generic[K, V]):
         if partition is None and hooks.partitioner is not None:
             partition = self._partition(topic, key, raw_key, value, raw_value)
 
-        result = Delivery()
-        result._sender = self
-        add = self._backlog.add
-        if not add(result, topic, raw_value, raw_key, partition, timestamp_ms, pairs, callback):
+        result = self._backlog.add(
+            self, topic, raw_value, raw_key, partition, timestamp_ms, pairs, callback
+        )
+        if result is None:
             record = topic, raw_value, raw_key, partition, timestamp_ms, pairs, callback
-            result._inner = call(partial(self._inner._core().appender.send, NO_HOOKS, *record))
+            inner = call(partial(self._inner._core().appender.send, NO_HOOKS, *record))
+            result = Deliveries([inner], self)[0]
         return result
 
     def send_and_wait(
