@@ -2,6 +2,9 @@
 
 Where a loop relies on something that CPython does not promise, it checks that as it is imported.
 If a check fails, `loops` uses the Python twins, and `aiokafkalite.compiled` is False.
+
+They are declared safe without the GIL. A module keeps no state that changes, records are immutable,
+and each other object belongs to one client, which only one thread at a time works on.
 """
 
 

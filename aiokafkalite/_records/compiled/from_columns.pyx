@@ -1,4 +1,5 @@
 # cython: language_level=3, auto_pickle=False, cdivision=True
+# cython: freethreading_compatible=True
 """Writes the rows of Arrow columns into open batches. `pure/from_columns.py` is its twin.
 
 The buffers are another library's, so nothing in them is trusted. A Source checks once that it has

@@ -1,4 +1,5 @@
 # cython: language_level=3, auto_pickle=False, binding=False
+# cython: freethreading_compatible=True
 """The step of `async for`, compiled. `pure/handover.py` is its twin and has the contracts."""
 
 cimport cython

@@ -1,8 +1,10 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
 # cython: binding=False
+# cython: freethreading_compatible=True
 """The producer's per-record loop, compiled. `pure/pack.py` is its twin and has the contracts.
 
 Only exact built-in types are read, so no user code runs between measuring a record and copying it.
+Without a GIL another thread could change a mutable one meanwhile, so there those are declined.
 """
 
 cimport cython
@@ -26,7 +28,13 @@ cdef extern from *:
     #else
     #define prefetch(base, offset)
     #endif
+    #ifdef Py_GIL_DISABLED
+    #define HAS_GIL 0
+    #else
+    #define HAS_GIL 1
+    #endif
     """
+    bint HAS_GIL
     object new_instance(PyTypeObject* kind, tuple arguments)
     void prefetch(const void* base, Py_ssize_t offset)
     bint PyUnicode_IS_COMPACT_ASCII(object text)
@@ -112,7 +120,7 @@ cdef inline int _read(object field, Span* span) except -1:
             span.start = PyUnicode_AsUTF8AndSize(field, &span.length)
         except UnicodeEncodeError:
             return False
-    elif type(field) is bytearray:
+    elif type(field) is bytearray and HAS_GIL:
         span.start = PyByteArray_AS_STRING(field)
         span.length = PyByteArray_GET_SIZE(field)
     else:
@@ -145,6 +153,8 @@ cdef Py_ssize_t _headers(object headers, uint8_t* out) except -1:
     """Return the headers' size, or 0 unless they are plain. Write them too, given `out`."""
     cdef Py_ssize_t size, step, count, index
     cdef PyObject** pair
+    if not HAS_GIL and type(headers) is not tuple:
+        return 0
     if type(headers) is dict:
         count = len(<dict>headers)
     elif type(headers) is list or type(headers) is tuple:

@@ -1,4 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, binding=False
+# cython: freethreading_compatible=True
 """The steps for each batch, compiled. `pure/produce.py` is its twin and has the contracts."""
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer

@@ -1,4 +1,5 @@
 # cython: language_level=3, auto_pickle=False, cdivision=True
+# cython: freethreading_compatible=True
 """Turns batches' payloads into Arrow's buffers. `pure/to_columns.py` is its twin.
 
 Memory safety rests on two rules. Bytes are read only through a Cursor, whose position never passes

@@ -1,4 +1,5 @@
 # cython: language_level=3, auto_pickle=False, nonecheck=True
+# cython: freethreading_compatible=True
 """Turns a batch's payload into records. Must behave exactly as pure/unpack.py does.
 
 Memory safety rests on one rule: bytes are read only through a Cursor, whose position never
