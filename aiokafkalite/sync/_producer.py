@@ -109,7 +109,14 @@ class Producer(BaseClient[AsyncProducer[Any, Any]], Generic[K, V]):
         raw_key: Any = key
         if key is not None and (type(key) is not bytes or hooks.given[0] is not None):
             raw_key = _serialize(hooks.keys, key, topic, pairs)
-        raw_value = _serialize(hooks.values, value, topic, pairs)
+        raw_value: bytes | None
+        if (encode := hooks.values.encoders.get(type(value))) is None:
+            raw_value = _serialize(hooks.values, value, topic, pairs)
+        else:
+            try:
+                raw_value = encode(value)
+            except Exception as error:
+                hooks.values.raise_for(topic, error)
         if partition is None and hooks.partitioner is not None:
             partition = self._partition(topic, key, raw_key, value, raw_value)
 
@@ -289,11 +296,6 @@ async def _stop_with_callbacks(
 
 def _serialize(field: FieldSerializer, item: object, topic: str, headers: Headers) -> bytes | None:
     """Serialize in this thread. Only what must be awaited, as a registry's answer, crosses."""
-    if (encode := field.encoders.get(type(item))) is not None:
-        try:
-            return encode(item)
-        except Exception as error:
-            field.raise_for(topic, error)
     result: bytes | None = field.begin(item, topic, headers)
     if result is None or type(result) is bytes:
         return result
