@@ -7,75 +7,24 @@ record crosses to the loop, where the asyncio `send` waits for it or raises.
 
 import weakref
 from collections.abc import Callable
-from time import time_ns
-from typing import Any
 
 from .._producer.core import ProducerCore
 from .._records.loops import pack
-from .._serialization import Headers
 from ._background import background, give_way, lock
 from ._delivery import Delivery, Page
 
-_acquire, _release = lock.acquire, lock.release
-_record_size = pack.record_size
 _FIELDS = 7
 _LONGEST = 4 * 2**20
 """The room of one backlog, which bounds how long the loop is busy with it."""
 
 
-class Backlog:
+class Backlog(pack.Backlog):
     def __init__(self, core: ProducerCore, on_error: Callable[[Exception], None]) -> None:
+        largest = core.accumulator.size_limit - pack.HEADER_SIZE
+        super().__init__(Delivery, lock, give_way, largest, core.accumulator.memory.OVERHEAD)
         self._core, self._on_error = core, on_error
         self._transactions = core.transactions
-        self._largest = core.accumulator.size_limit - pack.HEADER_SIZE
-        self._overhead = core.accumulator.memory.OVERHEAD
-        self._fields: list[Any] = []
-        """Those of all records in a row: a tuple for each would keep the collector busy."""
-        self._count = 0
-        self._page: Page | None = None
-        self._partition_counts: dict[str, int] = {}
-        """Of the topics that have been looked up since the loop last ran."""
-        self._room = self._granted = 0
-
-    def add(
-        self,
-        sender: object,
-        topic: str,
-        value: bytes | None,
-        key: bytes | None,
-        partition: int | None,
-        timestamp: int | None,
-        headers: Headers,
-        callback: object,
-    ) -> Delivery | None:
-        """Accept a serialized record with a checked topic and timestamp, or return None."""
-        size = _record_size(value, key, headers)
-        if timestamp is None:
-            timestamp = time_ns() // 1_000_000
-        delivery = Delivery()
-        try:
-            if not _acquire(False):
-                give_way()
-                _acquire()
-            if self._transactions is not None and not self._may_write():
-                return None
-            if topic not in self._partition_counts and not self._look_up(topic, sender):
-                return None
-            if partition is not None and not 0 <= partition < self._partition_counts[topic]:
-                return None
-            if (room := self._room - size - self._overhead) < 0 or size > self._largest:
-                return None
-            # With no call among these lines, no signal handler can come between them.
-            self._room = room
-            self._fields += topic, value, key, partition, timestamp, headers, callback
-            delivery._page, delivery._index = self._page, self._count  # type: ignore[assignment]
-            self._count += 1
-            return delivery
-        finally:
-            try:  # noqa: SIM105
-                _release()
-            except RuntimeError:  # The wait for the lock was interrupted.
-                pass
+        self._granted = 0
 
     def _may_write(self) -> bool:
         assert self._transactions is not None

@@ -120,7 +120,7 @@ class Producer(BaseClient[AsyncProducer[Any, Any]], Generic[K, V]):
         if partition is None and hooks.partitioner is not None:
             partition = self._partition(topic, key, raw_key, value, raw_value)
 
-        result = self._backlog.add(
+        result: Delivery | None = self._backlog.add(
             self, topic, raw_value, raw_key, partition, timestamp_ms, pairs, callback
         )
         if result is None:

@@ -462,6 +462,48 @@ cdef class Serializing:
         return (raw_key, raw_value) if handle is None else handle
 
 
+cdef class Backlog:
+    cdef object delivery_type, acquire, release, give_way
+    cdef Py_ssize_t largest, overhead
+    cdef public list _fields
+    cdef public dict _partition_counts
+    cdef public object _page, _transactions
+    cdef public Py_ssize_t _count, _room
+
+    def __init__(self, delivery_type, lock, give_way, largest, overhead):
+        self.delivery_type, self.give_way = delivery_type, give_way
+        self.acquire, self.release = lock.acquire, lock.release
+        self.largest, self.overhead = largest, overhead
+        self._fields, self._partition_counts = [], {}
+
+    def add(self, sender, topic, value, key, partition, timestamp, headers, callback, /):
+        cdef Py_ssize_t size = record_size(value, key, headers)
+        cdef int64_t now
+        if timestamp is None:
+            now = time_ns() // 1_000_000
+            timestamp = now
+        delivery = self.delivery_type()
+        if not self.acquire(False):
+            self.give_way()
+            self.acquire()
+        try:
+            if self._transactions is not None and not self._may_write():
+                return None
+            if topic not in self._partition_counts and not self._look_up(topic, sender):
+                return None
+            if partition is not None and not 0 <= partition < self._partition_counts[topic]:
+                return None
+            if self._room < size + self.overhead or size > self.largest:
+                return None
+            delivery._page, delivery._index = self._page, self._count
+            self._fields.extend((topic, value, key, partition, timestamp, headers, callback))
+            self._room -= size + self.overhead
+            self._count += 1
+            return delivery
+        finally:
+            self.release()
+
+
 cdef bint spares_held_handles() except -1:
     """Reusing a handle rests on its reference count showing that somebody still holds it."""
     packer, batch = Packer(Handle, {}, 0), BatchBuffer()

@@ -362,3 +362,64 @@ class Packer(Generic[HandleT]):
             batch.callbacks += handle, callback
             self.free_bytes -= CALLBACK_COST
         return handle
+
+
+class Backlog:
+    """The step of a blocking `send`. Its subclass in `sync/_backlog.py` has the rest."""
+
+    def __init__(
+        self, delivery_type: type, lock: Any, give_way: Any, largest: int, overhead: int
+    ) -> None:
+        self._delivery_type, self._lock, self._give_way = delivery_type, lock, give_way
+        self._largest, self._overhead = largest, overhead
+        self._fields: list[Any] = []  # Of all records in a row, to spare the collector.
+        self._partition_counts: dict[str, int] = {}  # Of the topics looked up for this backlog.
+        self._page: Any = None
+        self._transactions: Any = None
+        self._count = self._room = 0
+
+    def add(
+        self,
+        sender: object,
+        topic: str,
+        value: bytes | None,
+        key: bytes | None,
+        partition: int | None,
+        timestamp: int | None,
+        headers: object,
+        callback: object,
+    ) -> Any:
+        """Accept a serialized record with a checked topic and timestamp, or return None."""
+        size = record_size(value, key, headers)
+        if timestamp is None:
+            timestamp = time_ns() // 1_000_000
+        delivery = self._delivery_type()
+        try:
+            if not self._lock.acquire(False):
+                self._give_way()
+                self._lock.acquire()
+            if self._transactions is not None and not self._may_write():
+                return None
+            if topic not in self._partition_counts and not self._look_up(topic, sender):
+                return None
+            if partition is not None and not 0 <= partition < self._partition_counts[topic]:
+                return None
+            if (room := self._room - size - self._overhead) < 0 or size > self._largest:
+                return None
+            # With no call among these lines, no signal handler can come between them.
+            self._room = room
+            self._fields += topic, value, key, partition, timestamp, headers, callback
+            delivery._page, delivery._index = self._page, self._count
+            self._count += 1
+            return delivery
+        finally:
+            try:  # noqa: SIM105
+                self._lock.release()
+            except RuntimeError:  # The wait for the lock was interrupted.
+                pass
+
+    def _may_write(self) -> bool:
+        raise NotImplementedError
+
+    def _look_up(self, name: str, sender: object) -> bool:
+        raise NotImplementedError
