@@ -6,11 +6,12 @@ from benchmarks.report import median
 from benchmarks.workloads import OURS, WORKLOADS
 
 WIDTH, BAR_START, LONGEST_BAR, ROW = 720, 130, 500, 18
+DRAWN = "produce-struct", "iterate-struct", "produce-avro", "iterate-avro", "produce", "poll"
 
 
 def draw(results):
     shapes, y = [_text(12, 24, "Client CPU for each record (shorter is better)", "bold")], 32
-    for name in dict.fromkeys(name for name, _ in results):
+    for name in DRAWN:
         costs = {
             c: median(rounds, "cpu_microseconds") for (n, c), rounds in results.items() if n == name
         }

@@ -92,5 +92,13 @@ def render(results, broker, rounds, scale):
         f"{', '.join(f'{client} {version(client)}' for client in clients)}; "
         f"compiled loops {'on' if aiokafkalite.compiled else 'OFF'}."
     )
-    parts = [setting, _figures(results), _latencies(results), _ratios(results)]
+    opening = "<details><summary>Each client's figures, with their spread</summary>"
+    parts = [
+        _ratios(results),
+        setting,
+        opening,
+        _figures(results),
+        _latencies(results),
+        "</details>",
+    ]
     return "\n\n".join(filter(None, parts))
