@@ -118,6 +118,7 @@ def test_another_thread_is_refused_even_within_a_time_slice(runner, kafka, monke
 
 def test_another_loop_is_refused(runner, kafka, monkeypatch):
     monkeypatch.setattr("aiokafkalite._consumer.read.reader._TIME_SLICE", 0)
+    monkeypatch.setattr("aiokafkalite._producer.buffer.admission._SLICE_NANOSECONDS", 600 * 10**9)
     runner.run((clients := Clients()).start(kafka))
     messages = asyncio.run(refusals(clients.calls()))
     assert all("another event loop, which is not running" in each for each in messages)

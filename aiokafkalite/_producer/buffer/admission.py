@@ -3,8 +3,9 @@
 All three waits come before the record is queued, so a cancelled `send` has queued nothing, and
 all end in one line, so records are queued in the order of the calls.
 
-The packer works in time slices. One ends after a time or a count, and whenever somebody joins
-the line; the packer then declines every record, which sends its caller here.
+The packer works in time slices. One ends after a time or a count, when the loop comes round, and
+whenever somebody joins the line; the packer then declines every record, which sends its
+caller here.
 """
 
 import asyncio
@@ -164,8 +165,7 @@ class Admission:
         """Let in all who fit. They wake one after another, with nothing in between."""
         self._is_round_open = False
         line, memory = self._line, self._memory
-        if line:
-            self._packer.end_slice()
+        self._packer.end_slice()  # The loop may stop now, and another run in this thread.
         now = self._loop.time()
         granted = 0
         while line:

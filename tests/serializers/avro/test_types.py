@@ -129,15 +129,17 @@ async def test_schema_is_made_from_the_class(registry, define):
     cls = define("Order", id=int, first=line, lines=(list[line], []), note=(str | None, None))
     cls.__avro_name__ = "shop.Order"
     schema, _ = await registered(registry, cls, cls(id=1, first=line()))
-    color = {"type": "enum", "name": "shop.Color", "symbols": ["red", "blue"]}
+    color = {"type": "enum", "name": "Color", "symbols": ["red", "blue"]}
     fields = [{"name": "color", "type": color, "default": "red"}]
+    # As a registry spells it: the inner names are in the namespace of the outer one.
     assert schema == {
         "type": "record",
-        "name": "shop.Order",
+        "name": "Order",
+        "namespace": "shop",
         "fields": [
             {"name": "id", "type": "long"},
-            {"name": "first", "type": {"type": "record", "name": "shop.Line", "fields": fields}},
-            {"name": "lines", "type": array("shop.Line"), "default": []},
+            {"name": "first", "type": {"type": "record", "name": "Line", "fields": fields}},
+            {"name": "lines", "type": array("Line"), "default": []},
             {"name": "note", "type": ["null", "string"], "default": None},
         ],
     }
