@@ -65,7 +65,11 @@ class ConnectionSettings(SecuritySettings, total=False):
 
     bootstrap_servers: Annotated[
         str | Sequence[str],
-        Setting(None, "Brokers to ask for the rest of the cluster. Required.", parse=_servers),
+        Setting(
+            None,
+            "The brokers to contact first, as `host:port`. This setting is required.",
+            parse=_servers,
+        ),
     ]
     bootstrap_timeout_ms: Annotated[
         int, Setting(10_000, "How long `start()` tries to reach the cluster.", minimum=1)
@@ -74,45 +78,63 @@ class ConnectionSettings(SecuritySettings, total=False):
         Mapping[str, str] | Callable[[str, int], tuple[str, int] | None] | None,
         Setting(
             None,
-            "Where to dial a broker's address, as through a [tunnel](security.md#tunnels).",
+            "Maps a broker's advertised address to the one to connect to, such as a "
+            "[tunnel](security.md#tunnels).",
             parse=_address_map,
         ),
     ]
     client_id: Annotated[
-        str, Setting("aiokafkalite", "The name in brokers' logs and quotas.", parse=short_text)
+        str,
+        Setting(
+            "aiokafkalite",
+            "The name that brokers use for this client in logs and quotas.",
+            parse=short_text,
+        ),
     ]
     connections_max_idle_ms: Annotated[
         int,
         Setting(
             230_000,
-            "When an unused connection is closed; -1 for never. The default is below the four "
-            "minutes after which some load balancers drop one without a word.",
+            "How long a connection may be idle before it is closed, or -1 for no limit. The "
+            "default is below the four minutes after which some load balancers silently drop one.",
             minimum=-1,
         ),
     ]
     socket_connection_setup_timeout_ms: Annotated[
-        int, Setting(10_000, "How long connecting and the handshakes may take.", minimum=1)
+        int, Setting(10_000, "How long connecting may take, including the handshakes.", minimum=1)
     ]
     reconnect_backoff_ms: Annotated[
-        int, Setting(50, "The pause after a failed attempt to connect; it doubles each time.")
+        int, Setting(50, "The pause after a failed attempt to connect. It doubles each time.")
     ]
-    reconnect_backoff_max_ms: Annotated[int, Setting(1000, "The longest such pause.")]
+    reconnect_backoff_max_ms: Annotated[
+        int, Setting(1000, "The longest pause between attempts to connect.")
+    ]
     send_buffer_bytes: Annotated[
         int,
         Setting(
-            -1, "The socket's send buffer. With -1, the system fits it to the link.", minimum=-1
+            -1, "The size of the socket's send buffer. With -1, the system tunes it.", minimum=-1
         ),
     ]
     receive_buffer_bytes: Annotated[
-        int, Setting(-1, "The socket's receive buffer, likewise.", minimum=-1)
+        int,
+        Setting(
+            -1, "The size of the socket's receive buffer. With -1, the system tunes it.", minimum=-1
+        ),
     ]
     max_response_bytes: Annotated[
-        int, Setting(256 * 2**20, "A larger reply from a broker is refused.", minimum=1024)
+        int,
+        Setting(
+            256 * 2**20,
+            "The client refuses a broker's response that is larger than this.",
+            minimum=1024,
+        ),
     ]
     max_response_elements: Annotated[
         int,
         Setting(
-            MAX_ELEMENTS, "A reply whose arrays hold more than this in all is refused.", minimum=256
+            MAX_ELEMENTS,
+            "The client refuses a response whose arrays have more elements than this in total.",
+            minimum=256,
         ),
     ]
     metadata_max_age_ms: Annotated[
@@ -120,7 +142,11 @@ class ConnectionSettings(SecuritySettings, total=False):
     ]
     metadata_recovery_rebootstrap_trigger_ms: Annotated[
         int,
-        Setting(300_000, "How long refreshes may fail before `bootstrap_servers` is asked again."),
+        Setting(
+            300_000,
+            "How long metadata refreshes may fail before the client goes back to "
+            "`bootstrap_servers`.",
+        ),
     ]
 
 
@@ -132,12 +158,14 @@ class ClientSettings(ConnectionSettings, total=False):
         Setting(30_000, "How long a request may go without an answer or any progress.", minimum=1),
     ]
     default_api_timeout_ms: Annotated[
-        int, Setting(60_000, "The deadline of a call that is given no `timeout`.", minimum=1)
+        int, Setting(60_000, "The timeout of a call to which you pass no `timeout`.", minimum=1)
     ]
     retry_backoff_ms: Annotated[
-        int, Setting(100, "The pause before a request is tried again; it doubles each time.")
+        int, Setting(100, "The pause before a request is retried. It doubles each time.")
     ]
-    retry_backoff_max_ms: Annotated[int, Setting(1000, "The longest such pause.")]
+    retry_backoff_max_ms: Annotated[
+        int, Setting(1000, "The longest pause before a request is retried.")
+    ]
 
 
 S = TypeVar("S", bound=ClientSettings)

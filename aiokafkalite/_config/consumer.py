@@ -63,24 +63,41 @@ class ReadingSettings(ClientSettings, total=False):
     on_deserialization_error: Annotated[
         Literal["raise", "skip"] | Callable[[DeserializationError], object],
         Setting(
-            "raise", "What becomes of a record that a deserializer rejects.", parse=_error_policy
+            "raise",
+            "What happens to a [record that cannot be deserialized](consuming.md#bad-records). It "
+            "may also be a function that takes the error.",
+            parse=_error_policy,
         ),
     ]
     max_poll_records: Annotated[
-        int, Setting(500, "The most records that `poll` returns, unless told.", minimum=1)
+        int,
+        Setting(
+            500, "The most records that `poll` returns if you pass no `max_records`.", minimum=1
+        ),
     ]
-    fetch_min_bytes: Annotated[int, Setting(1, "How much a broker gathers before it answers.")]
-    fetch_max_wait_ms: Annotated[int, Setting(500, "How long a broker may wait to gather that.")]
+    fetch_min_bytes: Annotated[
+        int, Setting(1, "How many bytes a broker waits for before it answers a fetch.")
+    ]
+    fetch_max_wait_ms: Annotated[
+        int, Setting(500, "How long a broker may wait for `fetch_min_bytes`.")
+    ]
     fetch_max_bytes: Annotated[
-        int, Setting(50 * 2**20, "The most to fetch in one request.", minimum=1)
+        int, Setting(50 * 2**20, "The most bytes to fetch in one request.", minimum=1)
     ]
     max_decompressed_bytes: Annotated[
-        int, Setting(256 * 2**20, "A batch that grows past this is refused.", minimum=1)
+        int,
+        Setting(
+            256 * 2**20,
+            "The consumer refuses a batch that decompresses to more than this.",
+            minimum=1,
+        ),
     ]
     max_batch_elements: Annotated[
         int,
         Setting(
-            5_000_000, "A batch with more records and headers than this is refused.", minimum=1
+            5_000_000,
+            "The consumer refuses a batch that has more records and headers than this.",
+            minimum=1,
         ),
     ]
     check_crcs: Annotated[bool, Setting(True, "Whether each batch's checksum is verified.")]
@@ -88,7 +105,7 @@ class ReadingSettings(ClientSettings, total=False):
         str,
         Setting(
             "",
-            "Where this consumer runs, so that it may read from a nearby replica.",
+            "The rack that this consumer runs in, so that it can read from a nearby replica.",
             parse=lambda rack: rack if rack == "" else short_text(rack),
         ),
     ]
@@ -102,8 +119,8 @@ class ConsumerSettings(ReadingSettings, total=False):
         Literal["earliest", "latest", "none"] | str,
         Setting(
             "latest",
-            "Where to start without a valid offset. 'none' raises instead, and 'by_duration:PT1H' "
-            "goes back by that ISO 8601 duration.",
+            "Where to start if there is no valid offset. With 'none', reads raise an error "
+            "instead. A value such as 'by_duration:PT1H' goes back by that ISO 8601 duration.",
             parse=_reset_policy,
         ),
     ]
@@ -112,56 +129,87 @@ class ConsumerSettings(ReadingSettings, total=False):
         Setting("read_committed", "Whether records of open and aborted transactions are hidden."),
     ]
     max_partition_fetch_bytes: Annotated[
-        int, Setting(2**20, "The most to fetch from one partition in one request.", minimum=1)
+        int, Setting(2**20, "The most bytes to fetch from one partition in one request.", minimum=1)
     ]
     fetch_buffer_bytes: Annotated[
         int,
         Setting(
             64 * 2**20,
-            "The budget for all that is fetched or being fetched, and not yet read.",
+            "The limit on all data that is fetched or being fetched, and not yet read.",
             minimum=1024,
             maximum=2**62,
         ),
     ]
     exclude_internal_topics: Annotated[
-        bool, Setting(True, "Whether a pattern passes over Kafka's own topics.")
+        bool, Setting(True, "Whether a pattern subscription leaves out Kafka's internal topics.")
     ]
     group_id: Annotated[
-        str | None, Setting(None, "The group that shares partitions and offsets.", parse=short_text)
+        str | None,
+        Setting(None, "The consumer group to join and to commit offsets for.", parse=short_text),
     ]
     group_instance_id: Annotated[
         str | None,
-        Setting(None, "A lasting name, so that a restart causes no rebalance.", parse=short_text),
+        Setting(
+            None,
+            "A fixed id that makes this consumer a static member, so that a restart causes no "
+            "rebalance.",
+            parse=short_text,
+        ),
     ]
     group_protocol: Annotated[
         Literal["classic", "consumer"],
-        Setting("classic", "'consumer' has the broker assign partitions (KIP-848, Kafka 4.0)."),
+        Setting(
+            "classic",
+            "The group protocol. With 'consumer', the broker assigns the partitions (KIP-848, "
+            "from Kafka 4.0).",
+        ),
     ]
     group_remote_assignor: Annotated[
         str | None,
-        Setting(None, "The broker's assignor, under the 'consumer' protocol.", parse=short_text),
+        Setting(
+            None,
+            "The assignor that the broker uses under the 'consumer' protocol.",
+            parse=short_text,
+        ),
     ]
     partition_assignment_strategy: Annotated[
         str | Assignor | Sequence[str | Assignor],
         Setting(
             (BUILT_IN["cooperative-sticky"],),
-            "The assignors of the classic protocol, best first.",
+            "The assignors for the classic protocol, in order of preference.",
             parse=_assignors,
         ),
     ]
     session_timeout_ms: Annotated[
-        int, Setting(45_000, "How long a classic member may go without a heartbeat.", minimum=1)
+        int,
+        Setting(
+            45_000,
+            "How long the coordinator waits for a heartbeat before it removes the member, under "
+            "the classic protocol.",
+            minimum=1,
+        ),
     ]
     heartbeat_interval_ms: Annotated[
-        int, Setting(3000, "The time between a classic member's heartbeats.", minimum=1)
+        int,
+        Setting(
+            3000,
+            "The time between heartbeats under the classic protocol. The default is lowered to a "
+            "third of a short `session_timeout_ms`.",
+            minimum=1,
+        ),
     ]
     max_poll_interval_ms: Annotated[
-        int, Setting(300_000, "How long between reads before the member leaves.", minimum=1)
+        int,
+        Setting(
+            300_000,
+            "How long the application may go without reading before the member leaves its group.",
+            minimum=1,
+        ),
     ]
     enable_auto_commit: Annotated[
         bool, Setting(True, "Whether a consumer with a `group_id` commits finished records.")
     ]
-    auto_commit_interval_ms: Annotated[int, Setting(5000, "How often it does so.")]
+    auto_commit_interval_ms: Annotated[int, Setting(5000, "How often auto-commit commits.")]
 
 
 _CLASSIC_ONLY = {"heartbeat_interval_ms", "partition_assignment_strategy", "session_timeout_ms"}

@@ -48,8 +48,8 @@ class ProducerSettings(ClientSettings, total=False):
         Literal["all", -1, 0, 1],
         Setting(
             "all",
-            "Who must have a record before it counts as delivered: every in-sync replica "
-            "('all'), the leader (1), or only the socket (0).",
+            "When a record counts as delivered: once every in-sync replica has it ('all'), once "
+            "the leader has it (1), or once it is written to the socket (0).",
             parse=_acks,
         ),
     ]
@@ -57,59 +57,86 @@ class ProducerSettings(ClientSettings, total=False):
         bool | None,
         Setting(
             None,
-            "Whether brokers drop duplicates and keep order through retries. Unset, it is on "
-            "unless `acks` is 0 or 1 or `retries` is 0.",
+            "Whether brokers drop duplicates and keep records in order when batches are retried. "
+            "If unset, it is on unless `acks` is 0 or 1 or `retries` is 0.",
         ),
     ]
     retries: Annotated[
-        int, Setting(INT32_MAX, "How often a batch is sent again, within `delivery_timeout_ms`.")
+        int,
+        Setting(INT32_MAX, "How many times a batch may be resent within `delivery_timeout_ms`."),
     ]
     delivery_timeout_ms: Annotated[
         int, Setting(120_000, "How long a queued record may take to succeed or fail.", minimum=1)
     ]
     batch_size: Annotated[
-        int, Setting(256 * 1024, "The most bytes in a batch before compression; 0 for no batching.")
+        int,
+        Setting(
+            256 * 1024,
+            "The largest size of a batch in bytes, before compression. 0 turns batching off.",
+        ),
     ]
     linger_ms: Annotated[
         int | None,
         Setting(
             None,
-            "How long a batch waits for more records. Unset, it waits up to 5 ms, but not once "
-            "one of its records is awaited.",
+            "How long a batch waits for more records. If unset, it waits up to 5 ms, but is sent "
+            "as soon as one of its records is awaited.",
         ),
     ]
     buffer_memory: Annotated[
         int,
-        Setting(32 * 2**20, "The most bytes held for unsettled records.", minimum=1, maximum=2**62),
+        Setting(
+            32 * 2**20,
+            "How many bytes the producer may hold for records that are queued or in flight, and "
+            "for their callbacks.",
+            minimum=1,
+            maximum=2**62,
+        ),
     ]
     max_block_ms: Annotated[
         int,
-        Setting(60_000, "How long `send` waits for memory or a topic's metadata.", maximum=2**63),
+        Setting(
+            60_000,
+            "How long `send` waits for room in `buffer_memory` or for a topic's metadata.",
+            maximum=2**63,
+        ),
     ]
     metadata_max_idle_ms: Annotated[
-        int, Setting(300_000, "How long an unused topic's metadata is kept fresh.", minimum=1)
+        int,
+        Setting(
+            300_000,
+            "How long the producer keeps refreshing the metadata of a topic that it no longer "
+            "sends to.",
+            minimum=1,
+        ),
     ]
     max_request_size: Annotated[
         int,
         Setting(
             2**20,
-            "The most bytes of batches in a request, and in a record. For Event Hubs the default "
-            "is 1000000.",
+            "The limit in bytes on the batches in one request, and on a single record. For Azure "
+            "Event Hubs, the default is 1000000.",
             minimum=1,
         ),
     ]
     max_in_flight_requests_per_connection: Annotated[
-        int, Setting(5, "How many requests may await one broker's answer.", minimum=1)
+        int,
+        Setting(
+            5,
+            "How many unanswered requests one broker may have. With idempotence, it is at most 5.",
+            minimum=1,
+        ),
     ]
     compression_type: Annotated[
         Literal["none", "gzip", "snappy", "lz4", "zstd"] | None,
-        Setting(None, "The codec for batches."),
+        Setting(None, "The codec that batches are compressed with."),
     ]
     partitioner: Annotated[
         Partitioner | None,
         Setting(
             None,
-            "Chooses the partition of a record that names none. Unset, `DefaultPartitioner()`.",
+            "Chooses the partition of a record that names none. If unset, `DefaultPartitioner()` "
+            "is used.",
             parse=_partitioner,
         ),
     ]
@@ -117,7 +144,8 @@ class ProducerSettings(ClientSettings, total=False):
         str | None,
         Setting(
             None,
-            "Turns on transactions. Starting fences any earlier producer with the same id.",
+            "Turns on transactions. When the producer starts, it fences any earlier producer with "
+            "the same id.",
             parse=_transactional_id,
         ),
     ]

@@ -79,26 +79,40 @@ class SecuritySettings(TypedDict, total=False):
     ]
     ssl_cafile: Annotated[
         Path | None,
-        Setting(None, "A PEM file of the authorities to trust. Unset, the system's.", parse=_path),
+        Setting(
+            None,
+            "A PEM file of the certificate authorities (CAs) to trust. If unset, the system's CAs "
+            "are trusted.",
+            parse=_path,
+        ),
     ]
-    ssl_cadata: Annotated[str | None, Setting(None, "Authorities to trust, as PEM text.")]
+    ssl_cadata: Annotated[str | None, Setting(None, "The CAs to trust, as PEM text.")]
     ssl_certfile: Annotated[
         Path | None,
         Setting(None, "A PEM file of the client's certificate chain, for mutual TLS.", parse=_path),
     ]
     ssl_keyfile: Annotated[
         Path | None,
-        Setting(None, "A PEM file of its key, unless `ssl_certfile` holds that too.", parse=_path),
+        Setting(
+            None,
+            "A PEM file of the client's private key, unless `ssl_certfile` holds that too.",
+            parse=_path,
+        ),
     ]
     ssl_key_password: Annotated[
         str | None,
-        Setting(None, "The password of an encrypted key.", parse=_credential, secret=True),
+        Setting(
+            None,
+            "The password of the client's private key, if that is encrypted.",
+            parse=_credential,
+            secret=True,
+        ),
     ]
     ssl_certdata: Annotated[
         str | None,
         Setting(
             None,
-            "In place of `ssl_certfile`, the chain as PEM text.",
+            "The client's certificate chain as PEM text, in place of `ssl_certfile`.",
             parse=_credential,
             secret=True,
         ),
@@ -106,31 +120,38 @@ class SecuritySettings(TypedDict, total=False):
     ssl_keydata: Annotated[
         str | None,
         Setting(
-            None, "In place of `ssl_keyfile`, the key as PEM text.", parse=_credential, secret=True
+            None,
+            "The client's private key as PEM text, in place of `ssl_keyfile`.",
+            parse=_credential,
+            secret=True,
         ),
     ]
     ssl_keystore_location: Annotated[
         Path | None,
-        Setting(None, "In place of those, a PKCS12 store of the key and its chain.", parse=_path),
+        Setting(
+            None,
+            "A PKCS12 keystore with the client's key and certificate chain, in place of PEM.",
+            parse=_path,
+        ),
     ]
     ssl_keystore_password: Annotated[
-        str | None, Setting(None, "That store's password.", parse=_credential, secret=True)
+        str | None, Setting(None, "The password of the keystore.", parse=_credential, secret=True)
     ]
     ssl_truststore_location: Annotated[
-        Path | None, Setting(None, "In place of `ssl_cafile`, a PKCS12 store.", parse=_path)
+        Path | None, Setting(None, "A PKCS12 truststore, in place of `ssl_cafile`.", parse=_path)
     ]
     ssl_truststore_password: Annotated[
-        str | None, Setting(None, "That store's password.", parse=_credential, secret=True)
+        str | None, Setting(None, "The password of the truststore.", parse=_credential, secret=True)
     ]
     ssl_check_hostname: Annotated[
-        bool, Setting(True, "Whether a broker's certificate must name its host.")
+        bool, Setting(True, "Whether a broker's certificate must match its host name.")
     ]
     ssl_context: Annotated[
         ssl.SSLContext | Callable[[], ssl.SSLContext | Awaitable[ssl.SSLContext]] | None,
         Setting(
             None,
-            "In place of the other `ssl_` settings: a context, or a callable that is asked for "
-            "one for each connection.",
+            "An `ssl.SSLContext` to use in place of the other `ssl_` settings, or a function that "
+            "returns one for each new connection.",
             parse=_context,
             secret=True,
         ),
@@ -139,11 +160,13 @@ class SecuritySettings(TypedDict, total=False):
         Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM", "GSSAPI"]
         | None,
         Setting(
-            None, "Unset, it is the one that the other `sasl_` settings belong to, or 'PLAIN'."
+            None,
+            "The SASL mechanism. If unset, it is inferred from the other `sasl_` settings, and is "
+            "otherwise 'PLAIN'.",
         ),
     ]
     sasl_username: Annotated[
-        str | None, Setting(None, "The name for PLAIN and SCRAM.", parse=_credential)
+        str | None, Setting(None, "The user name for PLAIN and SCRAM.", parse=_credential)
     ]
     sasl_password: Annotated[
         str | None,
@@ -153,75 +176,100 @@ class SecuritySettings(TypedDict, total=False):
         Callable[[], Token | Awaitable[Token]] | TokenSource | None,
         Setting(
             None,
-            "Returns the token for OAUTHBEARER, or `(token, extensions)`. It is asked at each "
-            "authentication.",
+            "A function that returns the token for OAUTHBEARER, or `(token, extensions)`. It is "
+            "called for each authentication.",
             parse=callable_or_method("token"),
             secret=True,
         ),
     ]
     sasl_oauth_extensions: Annotated[
         Mapping[str, str] | None,
-        Setting(None, "Extensions sent with every token.", parse=check_extensions, secret=True),
+        Setting(
+            None,
+            "The SASL extensions to send with every token.",
+            parse=check_extensions,
+            secret=True,
+        ),
     ]
     sasl_oauthbearer_token_endpoint_url: Annotated[
         str | None,
         Setting(
             None,
-            "In place of a provider: where to fetch tokens, or the `file:` URL of one.",
+            "The URL to fetch tokens from, in place of a token provider. A `file:` URL names a "
+            "file that holds the token.",
             parse=_credential,
             secret=True,
         ),
     ]
     sasl_oauthbearer_client_id: Annotated[
-        str | None, Setting(None, "The client's name at that endpoint.", parse=_credential)
+        str | None, Setting(None, "The client id at the token endpoint.", parse=_credential)
     ]
     sasl_oauthbearer_client_secret: Annotated[
-        str | None, Setting(None, "Its secret there.", parse=_credential, secret=True)
+        str | None,
+        Setting(None, "The client secret at the token endpoint.", parse=_credential, secret=True),
     ]
     sasl_oauthbearer_scope: Annotated[
-        str | None, Setting(None, "The scopes to ask for, with spaces between.", parse=_credential)
+        str | None, Setting(None, "The scopes to ask for, separated by spaces.", parse=_credential)
     ]
     sasl_oauthbearer_header_urlencode: Annotated[
-        bool, Setting(False, "Whether to URL-encode the id, the secret and the scope.")
+        bool, Setting(False, "Whether to URL-encode the client id, the secret and the scope.")
     ]
     sasl_oauthbearer_grant_type: Annotated[
         Literal["client_credentials", "urn:ietf:params:oauth:grant-type:jwt-bearer"],
-        Setting("client_credentials", "What to ask the endpoint for."),
+        Setting("client_credentials", "The OAuth grant type to use at the token endpoint."),
     ]
     sasl_oauthbearer_truststore_location: Annotated[
         Path | None,
         Setting(
-            None, "The endpoint's authorities, as PEM or PKCS12. Unset, the system's.", parse=_path
+            None,
+            "A PEM or PKCS12 file of the CAs to trust for the token endpoint. If unset, the "
+            "system's CAs are trusted.",
+            parse=_path,
         ),
     ]
     sasl_oauthbearer_truststore_password: Annotated[
-        str | None, Setting(None, "That store's password.", parse=_credential, secret=True)
+        str | None,
+        Setting(
+            None, "The password of the token endpoint's truststore.", parse=_credential, secret=True
+        ),
     ]
     sasl_oauthbearer_cadata: Annotated[
-        str | None, Setting(None, "The endpoint's authorities, as PEM text.")
+        str | None, Setting(None, "The CAs to trust for the token endpoint, as PEM text.")
     ]
     sasl_oauthbearer_assertion_file: Annotated[
-        Path | None, Setting(None, "In place of the secret, a file with a signed JWT.", parse=_path)
+        Path | None,
+        Setting(
+            None, "A file with a signed JWT to send in place of the client secret.", parse=_path
+        ),
     ]
     sasl_oauthbearer_assertion_private_key_file: Annotated[
         Path | None,
-        Setting(None, "In place of that, a PEM file of the key to sign one with.", parse=_path),
+        Setting(
+            None,
+            "A PEM file of the private key with which the client signs its own JWT, in place of "
+            "an assertion file.",
+            parse=_path,
+        ),
     ]
     sasl_oauthbearer_assertion_private_key_pem: Annotated[
-        str | None, Setting(None, "That key as PEM text.", parse=_credential, secret=True)
+        str | None,
+        Setting(None, "The key that signs the JWT, as PEM text.", parse=_credential, secret=True),
     ]
     sasl_oauthbearer_assertion_private_key_passphrase: Annotated[
-        str | None, Setting(None, "The password of that key.", parse=_credential, secret=True)
+        str | None,
+        Setting(
+            None, "The password of the key that signs the JWT.", parse=_credential, secret=True
+        ),
     ]
     sasl_oauthbearer_assertion_algorithm: Annotated[
-        Literal["RS256", "ES256"], Setting("RS256", "How to sign.")
+        Literal["RS256", "ES256"], Setting("RS256", "The algorithm that signs the JWT.")
     ]
     sasl_oauthbearer_assertion_template_file: Annotated[
         Path | None,
         Setting(
             None,
             "A JSON file with a `header` and a `payload` for the JWT. Its `aud`, `iss` and `sub` "
-            "win.",
+            "override the settings for those claims.",
             parse=_path,
         ),
     ]
@@ -234,16 +282,17 @@ class SecuritySettings(TypedDict, total=False):
         int, Setting(300, "How long the JWT is valid.")
     ]
     sasl_oauthbearer_assertion_claim_nbf_seconds: Annotated[
-        int, Setting(60, "How long before its signing it was valid.")
+        int, Setting(60, "How many seconds before its signing the JWT becomes valid.")
     ]
     sasl_oauthbearer_assertion_claim_jti_include: Annotated[
-        bool, Setting(False, "Whether it gets a random id.")
+        bool, Setting(False, "Whether the JWT gets a random id, as its `jti` claim.")
     ]
     sasl_aws_region: Annotated[
         str | None,
         Setting(
             None,
-            "The MSK cluster's region. Unset, from the brokers' names or AWS's settings.",
+            "The MSK cluster's region. If unset, it is taken from the brokers' host names or your "
+            "AWS configuration.",
             parse=_region,
         ),
     ]
@@ -252,34 +301,50 @@ class SecuritySettings(TypedDict, total=False):
     ]
     sasl_aws_role_arn: Annotated[
         str | None,
-        Setting(None, "An IAM role to assume with those credentials.", parse=_credential),
+        Setting(None, "An IAM role to assume with the AWS credentials.", parse=_credential),
     ]
     sasl_aws_role_session_name: Annotated[
-        str | None, Setting(None, "The name of that role's session.", parse=_credential)
+        str | None,
+        Setting(None, "The session name to use for the assumed role.", parse=_credential),
     ]
     sasl_kerberos_service_name: Annotated[
-        str, Setting("kafka", "The first part of the brokers' principals.", parse=_credential)
+        str,
+        Setting(
+            "kafka",
+            "The service name in the brokers' principals, which are `SERVICE/HOST`.",
+            parse=_credential,
+        ),
     ]
     sasl_kerberos_domain_name: Annotated[
         str | None,
-        Setting(None, "Their second part. Unset, each broker's host name.", parse=_credential),
+        Setting(
+            None,
+            "The host part of the brokers' principals. If unset, each broker's host name is used.",
+            parse=_credential,
+        ),
     ]
     sasl_kerberos_principal: Annotated[
         str | None,
         Setting(
             None,
-            "Who signs in. Unset, the first in the keytab or the ticket cache.",
+            "The client's principal. If unset, the first one in the keytab or the ticket cache is "
+            "used.",
             parse=_credential,
         ),
     ]
     sasl_kerberos_keytab: Annotated[
         Path | None,
         Setting(
-            None, "The keytab to get tickets with. Unset, the ticket cache is used.", parse=_path
+            None, "The keytab to get tickets with. If unset, the ticket cache is used.", parse=_path
         ),
     ]
     sasl_kerberos_ticket_cache: Annotated[
-        Path | None, Setting(None, "That cache. Unset, the one that `kinit` fills.", parse=_path)
+        Path | None,
+        Setting(
+            None,
+            "The ticket cache to read. If unset, it is the one that `kinit` fills.",
+            parse=_path,
+        ),
     ]
 
 

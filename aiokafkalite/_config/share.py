@@ -16,12 +16,15 @@ _OF_THE_GROUP = {
 
 
 class ShareConsumerSettings(ReadingSettings, total=False):
-    group_id: Annotated[str, Setting(None, "The share group. It is required.", parse=short_text)]
+    group_id: Annotated[
+        str, Setting(None, "The share group to join. This setting is required.", parse=short_text)
+    ]
     max_poll_interval_ms: Annotated[
         int,
         Setting(
             300_000,
-            "How long between reads before the member leaves, and the default `handler_timeout`.",
+            "How long the application may go without reading before the member leaves its group. "
+            "It is also the default `handler_timeout`.",
             minimum=1,
         ),
     ]
