@@ -64,6 +64,9 @@ class BaseClient(Generic[S, C]):
         A start that fails or is cancelled leaves nothing open, and may be tried again. From here
         on, the client belongs to this process and this event loop.
         """
+        from ._records.loops import warn_if_slow
+
+        warn_if_slow()
         await self._lifecycle.start(lambda: self._make_core(self._make_router()))
 
     async def stop(self, timeout: Timeout = STOP_TIMEOUT) -> None:
