@@ -186,8 +186,10 @@ def _private_file(text: str) -> Iterator[str]:
                 os.fchmod(file.fileno(), 0o600)
                 path = f"/proc/self/fd/{file.fileno()}"
             else:
-                file = stack.enter_context(tempfile.NamedTemporaryFile())  # For its owner alone.
-                path = file.name
+                # Windows lets nobody else open a NamedTemporaryFile that deletes itself.
+                folder = stack.enter_context(tempfile.TemporaryDirectory())
+                descriptor, path = tempfile.mkstemp(dir=folder)  # For its owner alone.
+                file = stack.enter_context(open(descriptor, "wb"))
             file.write(f"{text}\n".encode(errors="replace"))
             file.flush()
         except OSError as error:

@@ -74,7 +74,9 @@ class Dialer:
             kind = UnknownHostError if is_final else KafkaConnectionError
             raise kind(f"Cannot resolve the host name of {name}: {error}") from error
         except OSError as error:
-            cause = os.strerror(error.errno) if error.errno else error
+            # asyncio's own words hide the cause, except on Windows, where the errno does.
+            is_telling = error.errno and not getattr(error, "winerror", None)
+            cause = os.strerror(error.errno or 0) if is_telling else error
             raise KafkaConnectionError(f"Cannot connect to {name}: {cause}") from error
 
     async def _target(self, address: Address) -> Address:
