@@ -16,6 +16,7 @@ class NetworkMetrics:
     """
 
     connections: int
+    """The connections that are open now."""
     requests: int
     requests_in_flight: int
     bytes_sent: int
@@ -23,6 +24,7 @@ class NetworkMetrics:
     request_latency_avg_ms: float
     request_latency_max_ms: float
     throttle_time_ms: float
+    """The total of the pauses that brokers have asked for, to enforce quotas."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,7 +34,7 @@ class ProducerMetrics:
     records_sent: int
     records_failed: int
     records_pending: int
-    """Queued or in flight."""
+    """The records that are queued or in flight."""
     batches_sent: int
     bytes_sent: int
     """The size of those batches, after compression."""
@@ -41,7 +43,9 @@ class ProducerMetrics:
     splits: int
     """How often a batch was halved because it was too large for its topic."""
     buffer_used_bytes: int
+    """How much of `buffer_memory` the pending records take."""
     buffer_total_bytes: int
+    """The value of the setting `buffer_memory`."""
     waiting_sends: int
     """Calls of `send` that wait for memory or metadata."""
     network: NetworkMetrics
@@ -53,7 +57,7 @@ class ConsumerMetrics:
 
     records_consumed: int
     records_skipped: int
-    """Those passed over by `on_deserialization_error`."""
+    """The records that were skipped because of `on_deserialization_error`."""
     bytes_fetched: int
     """The size of the batches fetched, before decompression."""
     errors: int
@@ -71,11 +75,13 @@ class ConsumerMetrics:
     records_retried: int = 0
     """How often a record was tried again in place, or was written to a retry topic."""
     records_dead_lettered: int = 0
+    """The records that were written to the dead-letter topic."""
     oldest_unfinished_age_s: float = 0.0
     """How long ago the oldest unfinished record was read, or zero if there is none."""
     buffer_used_bytes: int
-    """Fetched and unread, or set aside for fetches in flight."""
+    """The bytes that are fetched and unread, or set aside for fetches in flight."""
     buffer_total_bytes: int
+    """The limit on `buffer_used_bytes`, from the setting `fetch_buffer_bytes`."""
     network: NetworkMetrics
 
 
@@ -89,13 +95,13 @@ class ShareConsumerMetrics:
     records_consumed: int
     """Deliveries that were handed to the application."""
     records_skipped: int
-    """Those passed over by `on_deserialization_error`."""
+    """The records that were skipped because of `on_deserialization_error`."""
     records_accepted: int
     records_released: int
-    """By the application, after a failure, or because it did not get to them."""
+    """The records that the application released, failed on, or did not get to."""
     records_rejected: int
     records_held: int
-    """Acquired and not yet settled."""
+    """The records that are acquired and not yet settled."""
     locks_renewed: int
     acknowledgements_failed: int
     """Records whose settlement or renewal was refused or lost."""
@@ -112,6 +118,7 @@ class ShareConsumerMetrics:
     records_retried: int
     """How often a record failed in `process`, and was to be delivered again."""
     records_dead_lettered: int
+    """The records that were written to the dead-letter topic."""
     oldest_unfinished_age_s: float
     """How long ago the oldest held record was acquired, or zero if there is none."""
     network: NetworkMetrics

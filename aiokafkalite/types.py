@@ -36,7 +36,9 @@ class PartitionInfo(NamedTuple):
     partition: int
     leader: int | None
     replicas: tuple[int, ...]
+    """The brokers that hold a copy of the partition."""
     isr: tuple[int, ...]
+    """The replicas that are in sync with the leader."""
 
 
 class TimestampType(IntEnum):
@@ -54,6 +56,7 @@ class RecordMetadata(NamedTuple):
     partition: int
     offset: int
     timestamp: int
+    """Milliseconds since the epoch."""
 
 
 class OffsetAndMetadata(NamedTuple):
@@ -72,7 +75,9 @@ class OffsetAndTimestamp(NamedTuple):
 
     offset: int
     timestamp: int
+    """The record's own time, in milliseconds since the epoch."""
     leader_epoch: int | None = None
+    """The epoch of the leader that wrote the record, if the broker gave it."""
 
 
 class GroupMetadata(NamedTuple):
@@ -80,5 +85,6 @@ class GroupMetadata(NamedTuple):
 
     group_id: str
     generation_id: int = -1
+    """The group's generation or, under KIP-848, the member's epoch. It is -1 outside a group."""
     member_id: str = ""
     group_instance_id: str | None = None

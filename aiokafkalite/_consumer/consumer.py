@@ -142,7 +142,7 @@ class Consumer(BaseClient[ConsumerSettings, "ConsumerCore"], Generic[K, V]):
     async def poll_arrow(
         self, timeout: Timeout = 1.0, max_records: int | None = None
     ) -> ArrowBatch:
-        """Do as `poll` does, but return the records as Arrow columns, with no object for each.
+        """Read as `poll` does, but return the records as Arrow columns, with no object for each.
 
         Keys and values are raw bytes or null, whatever the deserializers. `max_records` defaults
         to `max_poll_records` if that was set, and otherwise to 16,384.
@@ -347,11 +347,11 @@ class Consumer(BaseClient[ConsumerSettings, "ConsumerCore"], Generic[K, V]):
         return self.assignment()
 
     def pause(self, *partitions: TopicPartition) -> None:
-        """Hand over nothing from `partitions` until `resume`, or until they are revoked."""
+        """Stop returning records from `partitions` until `resume`, or until they are revoked."""
         self._set_paused(partitions, is_paused=True)
 
     def resume(self, *partitions: TopicPartition) -> None:
-        """Undo `pause`."""
+        """Return records from paused `partitions` again."""
         self._set_paused(partitions, is_paused=False)
 
     def paused(self) -> set[TopicPartition]:
@@ -409,7 +409,7 @@ class Consumer(BaseClient[ConsumerSettings, "ConsumerCore"], Generic[K, V]):
         return await lookups.position(arguments.one_partition(partition), self._deadline(timeout))
 
     def highwater(self, partition: TopicPartition) -> int | None:
-        """Return the end of an assigned partition as last heard; None before that."""
+        """Return the end of an assigned partition as of the latest fetch, or None before one."""
         return self._assignment[arguments.one_partition(partition)].high_watermark
 
     async def beginning_offsets(

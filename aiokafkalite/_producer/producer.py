@@ -40,7 +40,7 @@ class Producer(BaseClient[ProducerSettings, "ProducerCore"], Generic[K, V]):
     """Writes records to Kafka, by default exactly once and in order within each partition.
 
     Settings are keyword arguments: Java's names, with underscores. Without a serializer, keys and
-    values are bytes-like, `str` (sent as UTF-8) or None. Bytes wrapped in `Raw` pass a serializer.
+    values are bytes-like, `str` (sent as UTF-8) or None. Bytes wrapped in `Raw` skip a serializer.
     Use it from one event loop, in any number of tasks.
     """
 
