@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import nox
@@ -84,8 +85,28 @@ def tests(session):
 def install(session):
     """Install in every supported way into fresh environments, and run the examples there."""
     session.install("pip>=22.3", "pyinstaller>=6", *PROJECT["project"]["dependencies"])
+    if sys.platform == "linux":
+        session.install("auditwheel>=6.4", "patchelf")
     install_groups(session, "test")
     session.run("pytest", "-m", "install", "tests/test_install.py", *session.posargs)
+
+
+@nox.session
+def docs(session):
+    """Build the manual into site/, strictly, and check it. `nox -s docs -- serve` shows it."""
+    install_groups(session, "docs")
+    session.run("mkdocs", *(session.posargs or ["build"]), "--strict")
+    if not session.posargs:
+        # These tests only read the site, so they do without the suite's fixtures and libraries.
+        session.install("pytest>=9", "pytest-asyncio>=1.5", "pytest-timeout>=2.4")
+        session.run("pytest", "--noconftest", "-m", "site", "tests/test_site.py")
+
+
+@nox.session(venv_backend="micromamba")
+def workflows(session):
+    """Check the GitHub workflows, and the shell commands in them, with actionlint."""
+    session.conda_install("actionlint", "shellcheck", channel="conda-forge")
+    session.run("actionlint", *session.posargs)
 
 
 @nox.session

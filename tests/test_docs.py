@@ -58,3 +58,10 @@ def test_links_resolve(page):
 def test_the_readme_links_to_every_page():
     readme, *manual = PAGES
     assert set(manual) <= {target for target, _ in links(readme)}
+
+
+def test_the_readmes_table_has_the_order_of_the_sites_navigation():
+    table = prose(ROOT / "README.md").partition("\n## Manual\n")[2]
+    navigation = (ROOT / "mkdocs.yml").read_text(encoding="utf-8")
+    pages = re.findall(r"^ +- ([\w-]+\.md)$", navigation, re.MULTILINE)
+    assert re.findall(r"\]\(docs/([\w-]+\.md)\)", table) == pages

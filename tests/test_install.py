@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 import tomllib
+import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,20 +47,43 @@ def distributions(repository, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def wheel(distributions):
+    """The wheel as a release has it: on Linux, made a manylinux wheel by auditwheel."""
+    [built] = distributions.glob("*.whl")
+    if sys.platform != "linux":
+        return built
+    folder = distributions / "repaired"
+    run_tool(sys.executable, "-m", "auditwheel", "repair", "--wheel-dir", folder, built)
+    [repaired] = folder.glob("*.whl")
+    return repaired
+
+
 @pytest.fixture(scope="module", params=["wheel", "sdist", "git URL", "no compiler"])
-def installation(request, repository, distributions, tmp_path_factory):
-    [wheel], [sdist] = distributions.glob("*.whl"), distributions.glob("*.tar.gz")
+def installation(request, repository, distributions, wheel, tmp_path_factory):
+    """The wheel, like the sdist of "no compiler", is installed where no compiler can be found."""
+    [sdist] = distributions.glob("*.tar.gz")
     source = {"wheel": wheel, "git URL": f"git+{repository.as_uri()}"}.get(request.param, sdist)
     folder = tmp_path_factory.mktemp("environment")
     python = folder / "bin" / "python"
     run_tool(sys.executable, "-m", "venv", "--without-pip", folder)
     with pytest.MonkeyPatch.context() as patch:
-        if request.param == "no compiler":
+        if request.param in ("wheel", "no compiler"):
             patch.setenv("CC", os.fspath(folder / "no-such-compiler"))
+            patch.setenv("PATH", os.fspath(python.parent))
         # pip keeps the wheels that it builds, and would reuse one for the same sdist.
         patch.setenv("PIP_CACHE_DIR", os.fspath(folder / "cache"))
         run_tool(sys.executable, "-m", "pip", "--python", python, "install", source)
     return Installation(python, compiled=request.param != "no compiler")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="auditwheel is for Linux")
+def test_the_wheel_is_manylinux_with_every_loop_and_no_other_library(wheel, repository):
+    assert "manylinux" in wheel.name
+    with zipfile.ZipFile(wheel) as archive:
+        libraries = [Path(name).name for name in archive.namelist() if ".so" in Path(name).suffixes]
+    loops = [path.stem for path in repository.glob("aiokafkalite/**/*.pyx")]
+    assert sorted(name.partition(".")[0] for name in libraries) == sorted(loops)
 
 
 async def test_every_source_file_is_installed(installation, repository, tmp_path):
@@ -82,15 +106,17 @@ async def test_the_wheel_check_fails_without_the_compiled_loops(installation, tm
     assert (outcome.status == 0) == installation.compiled
 
 
-async def test_quickstart_runs(installation, tmp_path):
+async def test_quickstart_runs_with_no_compiler_at_hand(installation, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", os.fspath(installation.python.parent))
     example = ROOT / "examples" / "quickstart.py"
     output = (await run_python(example, cwd=tmp_path, python=installation.python)).check()
     assert "skipped:  the typed record" in output
+    assert output.count("without its compiled loops") == (0 if installation.compiled else 1)
 
 
-async def test_the_readmes_extra_is_enough_for_the_whole_quickstart(distributions, tmp_path):
+async def test_the_readmes_extra_is_enough_for_the_whole_quickstart(wheel, tmp_path):
     extras = re.search(r"pip install '\.(\[.+?\])'", (ROOT / "README.md").read_text("utf-8"))[1]
-    [wheel], python = distributions.glob("*.whl"), tmp_path / "bin" / "python"
+    python = tmp_path / "bin" / "python"
     run_tool(sys.executable, "-m", "venv", "--without-pip", tmp_path)
     run_tool(sys.executable, "-m", "pip", "--python", python, "install", f"{wheel}{extras}")
     outcome = await run_python(ROOT / "examples" / "quickstart.py", cwd=tmp_path, python=python)

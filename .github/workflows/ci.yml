@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [lint, tests, install]
+        session: [lint, tests, install, docs, workflows]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -33,5 +33,7 @@ jobs:
         run: |
           sudo apt-get update
           sudo DEBIAN_FRONTEND=noninteractive apt-get install -y krb5-kdc krb5-admin-server libkrb5-dev
+      - if: matrix.session == 'workflows'
+        uses: mamba-org/setup-micromamba@v2
       - run: python -m pip install nox
       - run: nox -s ${{ matrix.session }}
