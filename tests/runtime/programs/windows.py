@@ -126,7 +126,8 @@ def run_command(kafka, *arguments):
     try:
         cli.main()
     except SystemExit as end:
-        assert not end.code
+        if end.code:
+            raise
 
 
 def use_the_command_line(kafka):
