@@ -9,6 +9,7 @@ EXTRAS = {
     "avro": "fastavro>=1.12",
     "aws": "aws-msk-iam-sasl-signer-python>=1.0.2",
     "fastapi": "fastapi>=0.115",
+    "jsonschema": "jsonschema>=4.18",
     "kerberos": "gssapi>=1.9",
     "oauth": "httpx>=0.28 joserfc>=1.1",
     "opentelemetry": "opentelemetry-api>=1.30",
@@ -48,6 +49,7 @@ def _show_to_freezers() -> None:
     import fastavro
     import gssapi
     import httpx
+    import jsonschema
     import nanoarrow  # type: ignore[import-untyped]
     from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
     from cryptography.hazmat.primitives.serialization import pkcs12
@@ -59,10 +61,12 @@ def _show_to_freezers() -> None:
         duration_pb2,
         empty_pb2,
         field_mask_pb2,
+        json_format,
         message,
         message_factory,
         source_context_pb2,
         struct_pb2,
+        text_format,
         timestamp_pb2,
         type_pb2,
         wrappers_pb2,

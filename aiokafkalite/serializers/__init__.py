@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ._registry import SchemaRegistry
     from ._routing import ByTopic, ByType
     from ._thrift import Thrift
+    from ._transcoder import Transcoded, Transcoder
     from ._typed import Json, MsgPack
 
 __all__ = [
@@ -36,6 +37,8 @@ __all__ = [
     "Serializer",
     "String",
     "Thrift",
+    "Transcoded",
+    "Transcoder",
     "Uuid",
 ]
 
@@ -50,6 +53,8 @@ _HOMES = {
     "Protobuf": "._protobuf",
     "SchemaRegistry": "._registry",
     "Thrift": "._thrift",
+    "Transcoded": "._transcoder",
+    "Transcoder": "._transcoder",
 }
 
 if not TYPE_CHECKING:

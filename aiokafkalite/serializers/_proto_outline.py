@@ -31,7 +31,7 @@ class Outline(NamedTuple):
             return cls(file.package, file.message_type)
         package, messages = "", list[_Message]()
         scopes, statement = [messages], list[str]()
-        for token in filter(None, _TOKEN.findall(text.removeprefix("\ufeff"))):
+        for token in tokenize(text):
             if token not in ("{", "}", ";"):
                 statement.append(token)
                 continue
@@ -68,6 +68,11 @@ class Outline(NamedTuple):
 
     def full_name(self, indexes: Sequence[int]) -> str:
         return f"{self.package}.{self.local_name(indexes)}".removeprefix(".")
+
+
+def tokenize(text: str) -> list[str]:
+    """Return the words, strings and marks of `.proto` source, without its comments."""
+    return list(filter(None, _TOKEN.findall(text.removeprefix("\ufeff"))))
 
 
 def file_descriptor(text: str) -> Any:

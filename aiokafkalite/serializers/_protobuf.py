@@ -1,9 +1,7 @@
 """Protocol Buffers, by Google's library."""
 
 import base64
-import importlib
 import logging
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -12,7 +10,8 @@ from .._optional import require
 from ..errors import ConfigError, SchemaRegistryError
 from ._interface import check_instance
 from ._proto_faults import parse
-from ._proto_outline import Outline, file_descriptor
+from ._proto_outline import Outline
+from ._proto_pool import FORMAT, build_file, message_class
 from ._registered import Registered
 from ._registry import SchemaRegistry
 from ._schema import Schema, SchemaReference
@@ -29,7 +28,6 @@ logger = logging.getLogger("aiokafkalite")
 
 # A registry knows these files without being told.
 _BUILT_IN = ("confluent/", "google/protobuf/", "google/type/")
-_GOOGLE_FILE = re.compile(r"(google/(?:protobuf|type)/\w+)\.proto")
 
 
 class Protobuf(Registered[T]):
@@ -41,7 +39,7 @@ class Protobuf(Registered[T]):
     """
 
     _schema_type = "PROTOBUF"
-    _schema_format = "serialized"
+    _schema_format = FORMAT
 
     def __init__(
         self,
@@ -145,39 +143,10 @@ def _text(file: Any) -> str:
 
 
 async def _make_class(registry: SchemaRegistry, schema: Schema, full_name: str) -> Any:
-    """Build the class of a message from the file descriptors that the registry holds."""
-    descriptor_pool = require("google.protobuf.descriptor_pool", "protobuf")
-    message_factory = require("google.protobuf.message_factory", "protobuf")
-
-    schemas = [*await registry._referenced(schema, "serialized"), schema]
-    # The registry's own name for a file need not be the one by which it is imported.
-    names = {
-        (reference.subject, reference.version): reference.name
-        for each in schemas
-        for reference in each.references
-    }
-    texts = {"aiokafkalite/root.proto": schema.text}
-    for (subject, version), name in names.items():
-        texts[name] = (await registry._get_reference(subject, version, "serialized")).text
-    pool, added = descriptor_pool.DescriptorPool(), set()
-
-    def add(name: str) -> None:
-        added.add(name)
-        if name not in texts and (google := _GOOGLE_FILE.fullmatch(name)):
-            module = importlib.import_module(google[1].replace("/", ".") + "_pb2")
-            texts[name] = _text(module.DESCRIPTOR)
-        file = file_descriptor(texts.get(name, "?"))
-        if file is None:
-            raise ValueError(f"it gives no descriptor of {name}, but at most its source text")
-        file.name = name
-        for dependency in file.dependency:
-            if dependency not in added:
-                add(dependency)
-        pool.AddSerializedFile(file.SerializeToString())
-
+    """Build the class of a message from the files that the registry holds."""
+    imports = await registry._referenced_texts(schema, FORMAT)
     try:
-        add("aiokafkalite/root.proto")
-        return message_factory.GetMessageClass(pool.FindMessageTypeByName(full_name))
+        return message_class(build_file(schema.text, imports), full_name)
     except Exception as error:
         # The record may be perfectly good, so it must not be skipped.
         raise SchemaRegistryError(

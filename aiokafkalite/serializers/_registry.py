@@ -69,6 +69,11 @@ class _Located(_Body, frozen=True, kw_only=True):
     subject: str | None = None
     """Confluent's registry says in which subject, and so in which context, it found an id."""
 
+    def seen_from(self, subject: str) -> Schema:
+        """Return the schema, with references that name their context."""
+        home = subject if context_of(subject) else self.subject
+        return with_context_of(home or "", self.as_schema())
+
 
 class SchemaRegistry:
     """A schema registry that speaks Confluent's REST API. Pass it to a serializer as `registry=`.
@@ -238,8 +243,20 @@ class SchemaRegistry:
         path = _schema_path(id, subject, format)
         fetch = partial(self._fetch_writer_schema, path, id, subject)
         found = await self._lookups.here().get(path, fetch, keep=True)
-        home = subject if context_of(subject) else found.subject
-        return with_context_of(home or "", found.as_schema())
+        return found.seen_from(subject)
+
+    async def _schema_if_held(
+        self, id: int | UUID, subject: str, format: str = ""
+    ) -> Schema | None:
+        """Do as `_writer_schema` does, but take the registry's first word that it lacks the id."""
+        try:
+            found = await self._ask(_schema_path(id, subject, format), _Located)
+        except SchemaRegistryError as error:
+            # A registry that knows no GUIDs does not know their path either.
+            if error.error_code == _SCHEMA_NOT_FOUND or (error.status, type(id)) == (404, UUID):
+                return None
+            raise
+        return found.seen_from(subject)
 
     async def _fetch_writer_schema(self, path: str, id: int | UUID, subject: str) -> _Located:
         """Raise `SerializationError`, which may get the record skipped, only if it is certain.
@@ -299,12 +316,18 @@ class SchemaRegistry:
                 stack.append((child, iter(child.references)))
         return found[:-1]
 
+    async def _referenced_texts(self, schema: Schema, format: str = "") -> dict[str, str]:
+        """Return the text of all that `schema` refers to, by the name that is used for it."""
+        return {
+            name: (await self._get_reference(subject, version, format)).text
+            for each in [*await self._referenced(schema, format), schema]
+            for name, subject, version in each.references
+        }
+
     async def _get_reference(self, subject: str, version: int, format: str) -> Schema:
         # Records outlive the soft deletion of a version that their schema uses.
         path = f"{_path(subject)}/versions/{version:d}{_query(deleted=True, format=format)}"
-        answer = await self._ask(path, _Located)
-        home = subject if context_of(subject) else answer.subject
-        return with_context_of(home or "", answer.as_schema())
+        return (await self._ask(path, _Located)).seen_from(subject)
 
     async def _ask(
         self, path: str, answer: type[T], body: _Body | None = None, *, keep: bool = True

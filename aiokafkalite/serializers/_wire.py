@@ -27,8 +27,10 @@ def header_marker(context: SerializationContext) -> bytes | None:
     return dict(context.headers).get(header_name(context))
 
 
-def write_marker(schema_id: int, indexes: Sequence[int] | None) -> bytes:
-    marker = bytearray(b"\0" + schema_id.to_bytes(4))
+def write_marker(schema_id: int | UUID, indexes: Sequence[int] | None) -> bytes:
+    marker = bytearray(
+        b"\1" + schema_id.bytes if isinstance(schema_id, UUID) else b"\0" + schema_id.to_bytes(4)
+    )
     if indexes is not None:
         # The commonest path, to the file's first message, is written as an empty one.
         for number in [0] if list(indexes) == [0] else [len(indexes), *indexes]:

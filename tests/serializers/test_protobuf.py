@@ -70,8 +70,15 @@ async def test_names_are_found_in_source_text(server, registry, indexes, name):
         await load(Protobuf(message("M2"), registry=registry), data)
 
 
-async def test_without_a_class_source_text_is_not_the_records_fault(server, registry):
-    data = marker(server.register("orders-value", SOURCE, "PROTOBUF")) + b"\0"
+async def test_without_a_class_one_is_made_from_source_text(server, registry):
+    data = marker(server.register("orders-value", SOURCE, "PROTOBUF")) + b"\4\2\2\x08\7"
+    found = await load(Protobuf(registry=registry), data)
+    assert (found.DESCRIPTOR.full_name, found.id) == ("shop.Refund.Reason", 7)
+
+
+async def test_without_a_class_unusable_source_is_not_the_records_fault(server, registry):
+    source = 'import "absent.proto"; message Invoice {}'
+    data = marker(server.register("orders-value", source, "PROTOBUF")) + b"\0"
     with pytest.raises(SchemaRegistryError, match="the class that protoc generates"):
         await load(Protobuf(registry=registry), data)
     with pytest.raises(ConfigError, match="needs a message class to serialize"):

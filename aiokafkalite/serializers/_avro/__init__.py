@@ -9,6 +9,7 @@ functions that are put together once for each schema. Read the modules in this o
 - `writing` checks a value and makes it plain. `reading` resolves plain data into a reader's type.
 - `hints` reads a user's annotations, `binding` ties them to a `Type`, and `deriving` makes a schema
   from them.
+- `as_json` and `logical_json` spell values as JSON, for `Transcoder`.
 - `serializer` is the public class.
 """
 

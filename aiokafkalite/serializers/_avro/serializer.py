@@ -189,7 +189,7 @@ class Avro(Registered[T]):
         self, registry: SchemaRegistry, schema: Schema, indexes: Sequence[int]
     ) -> Callable[[bytes], T]:
         await self._prepare(registry)
-        written = await _parse_registered(registry, schema)
+        written = await parse_registered(registry, schema)
         with _blaming(registry):
             return Reader(written, self._wanted or written, is_framed=True).read
 
@@ -202,15 +202,15 @@ class Avro(Registered[T]):
     ) -> Callable[[bytes], T]:
         if self._schema is not None or self._reader_schema is not None:
             return await self._decoder(registry, schema, indexes)
-        written = await _parse_registered(registry, schema)
-        wanted = await _parse_registered(registry, await latest())
+        written = await parse_registered(registry, schema)
+        wanted = await parse_registered(registry, await latest())
         with _blaming(registry):
             return Reader(written, wanted, is_framed=True).read
 
     async def _latest_encoder(
         self, registry: SchemaRegistry, latest: Schema
     ) -> Callable[[T], bytes]:
-        return self._writer(await _parse_registered(registry, latest))
+        return self._writer(await parse_registered(registry, latest))
 
 
 @contextmanager
@@ -224,7 +224,7 @@ def _blaming(registry: SchemaRegistry) -> Iterator[None]:
         ) from error
 
 
-async def _parse_registered(registry: SchemaRegistry, schema: Schema) -> Type:
+async def parse_registered(registry: SchemaRegistry, schema: Schema) -> Type:
     referenced = await registry._referenced(schema)
     with _blaming(registry):
         own, *others = (parse_schema_text(each.text) for each in (schema, *referenced))

@@ -65,7 +65,7 @@ class _Checks:
         elif type.kind == "map":
             check = partial(_check_map, self.of(type.parts[0]))
         else:
-            check = _scalar_check(type)
+            check = scalar_check(type)
         if type.logical:
             check = chain(guarded(type.logical.dump, type), check)
         if type.binding is None:
@@ -171,7 +171,7 @@ def _check_map(check_value: Step, value: Any) -> dict[str, Any]:
     return each_value(check_value, value)
 
 
-def _scalar_check(scalar: Type) -> Step:
+def scalar_check(scalar: Type) -> Step:
     limit = 2**31 if scalar.kind == "int" else 2**63
     positions = {symbol: position for position, symbol in enumerate(scalar.symbols)}
     classes = (bytes, bytearray) if scalar.kind == "bytes" else PLAIN_CLASSES[scalar.kind]
