@@ -1,23 +1,27 @@
 """The `consume` command."""
 
 import asyncio
+import contextlib
+import re
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import click
 
 from aiokafkalite import Consumer, RebalanceListener, TopicPartition
-from aiokafkalite.errors import CommitFailedError, KafkaError, KafkaTimeoutError
+from aiokafkalite.errors import ClientStateError, CommitFailedError, KafkaError, KafkaTimeoutError
 
-from . import _options
+from . import _filter, _options
 from ._connection import Config, connected
-from ._formats import Record, render_escaped, render_json, render_raw
+from ._formats import Record
 from ._output import Output
+from ._registry import RegistryChoice, with_registry
 from ._running import race, run
 from ._share import ShareDownload
+from ._tail import find_tails
 from ._terminal import tell
+from ._view import View
 
 _COMMIT_INTERVAL = 1
 _COMMIT_TIMEOUT = 10
@@ -33,9 +37,46 @@ _COMMIT_TIMEOUT = 10
     metavar="TIME",
     help="Start at a time, such as 2025-06-01T12:00Z, or 15m for 15 minutes ago.",
 )
+@click.option(
+    "--tail",
+    type=click.IntRange(1, 2**31),
+    metavar="N",
+    help="Print the last N records of each partition that pass the filters, and stop.",
+)
+@click.option("-f", "--follow", is_flag=True, help="After --tail, go on with new records.")
+@click.option(
+    "--until",
+    type=_options.moment,
+    metavar="TIME",
+    help="Stop at a time, or at the end that the topic has now if that comes first.",
+)
 @click.option("--until-end", is_flag=True, help="Stop at the end that the topic has now.")
 @click.option(
-    "-n", "--max-records", type=click.IntRange(1), metavar="N", help="Stop after N records."
+    "-n", "--max-records", type=click.IntRange(1), metavar="N", help="Stop after printing N."
+)
+@click.option(
+    "--key",
+    "keys",
+    multiple=True,
+    metavar="KEY",
+    help="Print only records with this key. Repeat it for any of several.",
+)
+@click.option(
+    "-H",
+    "--header",
+    "headers",
+    type=_filter.header,
+    multiple=True,
+    metavar="NAME[=VALUE]",
+    help="Print only records with this header. May be repeated.",
+)
+@click.option(
+    "--grep",
+    "patterns",
+    type=_filter.pattern,
+    multiple=True,
+    metavar="REGEX",
+    help="Print only records with this in their key or value. May be repeated.",
 )
 @click.option("-g", "--group", metavar="GROUP", help="Join a group, and commit what is printed.")
 @click.option("--share", is_flag=True, help="GROUP is a share group: accept what is printed.")
@@ -49,38 +90,55 @@ _COMMIT_TIMEOUT = 10
 )
 @click.option("--json", "as_json", is_flag=True, help="Print whole records, as JSON Lines.")
 @connected
+@with_registry
 def consume(
     config: Config,
     topic: str,
     from_beginning: bool,
     offset: int | None,
     since: int | None,
+    tail: int | None,
+    follow: bool,
+    until: int | None,
     until_end: bool,
     max_records: int | None,
+    keys: Sequence[str],
+    headers: Sequence[tuple[str, bytes | None]],
+    patterns: Sequence[re.Pattern[str]],
     group: str | None,
     share: bool,
     partitions: Sequence[int],
     key_separator: bytes | None,
     as_json: bool,
+    registry: RegistryChoice,
 ) -> None:
     """Print the records of TOPIC, one a line.
 
-    Unless told where to start, it waits for new records, or with --until-end prints all that
-    there are. A group goes on from its committed offsets wherever it has them.
+    Unless told where to start, it waits for new records, or with --until or --until-end begins at
+    the oldest. A group goes on from its committed offsets wherever it has them. With a registry,
+    Avro, Protobuf and JSON Schema records are shown as JSON.
     """
-    _options.at_most_one({"--from-beginning": from_beginning, "--offset": offset, "--since": since})
+    starts = {"--offset": offset, "--since": since, "--tail": tail}
+    stops = {"--until": until, "--until-end": until_end}
+    has_start = _options.at_most_one({"--from-beginning": from_beginning, **starts})
     _options.at_most_one({"--group": group, "--partition": partitions or None})
+    _options.at_most_one({"--group": group, "--tail": tail})
     _options.at_most_one({"--json": as_json, "--key-separator": key_separator})
-    if share:
-        if group is None:
-            raise click.UsageError("--share needs a --group")
-        _options.at_most_one(
-            {"--share": share, "--offset": offset, "--since": since, "--until-end": until_end}
-        )
-        download = ShareDownload(config, topic, group, _renderer(as_json, key_separator))
-        run(download.run(from_beginning, max_records))
+    for name, value in stops.items():
+        _options.at_most_one({"--follow": follow, name: value})
+    if since is not None and until is not None and since >= until:
+        raise click.UsageError("--since must be earlier than --until")
+    if share and group is None:
+        raise click.UsageError("--share needs a --group")
+    for name, value in (starts | stops).items():
+        _options.at_most_one({"--share": share, name: value})
+    view = View(registry, _filter.Filter(keys, headers, patterns), as_json, key_separator)
+    if share and group is not None:
+        download = ShareDownload(config, topic, group, view)
+        run(_closing(view, download.run(from_beginning, max_records)))
         return
-    is_from_past = from_beginning or until_end or offset is not None or since is not None
+    until_end = until_end or until is not None or (tail is not None and not follow)
+    is_from_past = has_start or until_end
     # The file may be an application's: a look at its topic must not join or move its group.
     consumer = Consumer.from_config(
         config,
@@ -93,16 +151,15 @@ def consume(
         **({"auto_offset_reset": "earliest"} if is_from_past else {}),
         **({"group_remote_assignor": None} if group is None else {}),
     )
-    plan = _Plan(topic, partitions, group, offset, since, until_end, max_records)
-    run(_Download(consumer, plan, _renderer(as_json, key_separator)).run())
+    plan = _Plan(topic, partitions, group, offset, since, tail, until, until_end, max_records)
+    run(_closing(view, _Download(consumer, plan, view).run()))
 
 
-def _renderer(as_json: bool, separator: bytes | None) -> Callable[[Record], bytes]:
-    if as_json:
-        return render_json
-    if sys.stdout.isatty():
-        return partial(render_escaped, separator, sys.stdout.encoding)
-    return partial(render_raw, separator)
+async def _closing(view: View, work: Awaitable[None]) -> None:
+    try:
+        await work
+    finally:
+        await view.close()
 
 
 @dataclass(frozen=True)
@@ -112,15 +169,20 @@ class _Plan:
     group: str | None
     offset: int | None
     since: int | None
+    tail: int | None
+    until: int | None
     until_end: bool
     max_records: int | None
 
 
 class _Download(RebalanceListener):
-    def __init__(self, consumer: Consumer, plan: _Plan, render: Callable[[Record], bytes]) -> None:
+    def __init__(self, consumer: Consumer, plan: _Plan, view: View) -> None:
         self._consumer = consumer
         self._plan = plan
-        self._render = render
+        self._view = view
+        self._ends: dict[int, int] = {}
+        """By partition, the offset before which to stop, where `until_end` may go further."""
+        self._far_ends: dict[TopicPartition, int] = {}
         self._output = Output(sys.stdout.fileno())
         self._committed: dict[int, Record] = {}
         self._is_ending = False
@@ -129,8 +191,14 @@ class _Download(RebalanceListener):
         consumer, plan = self._consumer, self._plan
         async with consumer:
             count = len(await consumer.partitions_for(plan.topic))
-            if plan.partitions:
-                chosen = _options.choose_partitions(plan.topic, count, plan.partitions)
+            chosen = _options.choose_partitions(plan.topic, count, plan.partitions)
+            ends = await self._find_ends(chosen)
+            if plan.tail is not None:
+                starts = await find_tails(consumer, ends, plan.tail, self._view.passes)
+                consumer.assign(chosen)
+                for partition, start in starts.items():
+                    consumer.seek(partition, start)
+            elif plan.partitions:
                 consumer.assign(chosen)
                 await self._seek(chosen)
             else:
@@ -172,20 +240,43 @@ class _Download(RebalanceListener):
             for partition, end in (await consumer.end_offsets(partitions)).items():
                 consumer.seek(partition, min(max(plan.offset, starts[partition]), end))
 
+    async def _find_ends(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
+        consumer, plan = self._consumer, self._plan
+        if plan.tail is None and plan.until is None:
+            return {}
+        ends = await consumer.end_offsets(partitions)
+        if plan.until is not None:
+            found = await consumer.offsets_for_times(dict.fromkeys(partitions, plan.until))
+            ends |= {at: min(ends[at], first.offset) for at, first in found.items() if first}
+        if plan.until_end:
+            self._ends = {at.partition: end for at, end in ends.items()}
+        return ends
+
     async def _read(self) -> None:
-        output, render, limit, count = self._output, self._render, self._plan.max_records, 0
+        output, view, ends, plan, count = self._output, self._view, self._ends, self._plan, 0
         try:
-            async for record in (
-                self._consumer.until_end() if self._plan.until_end else self._consumer
-            ):
-                if not output.put(record, render(record)):
+            async for record in self._consumer.until_end() if plan.until_end else self._consumer:
+                if ends and record.offset >= ends.get(record.partition, 0):
+                    await self._skip_rest(TopicPartition(record.topic, record.partition))
+                    continue
+                # A record that is filtered out takes its turn too, and so a group commits it.
+                line = await view.line(record)
+                if (line or plan.group) and not output.put(record, line):
                     await output.drain()
-                if (count := count + 1) == limit:
+                if line and (count := count + 1) == plan.max_records:
                     break
-        except KafkaError:
+        except (click.ClickException, KafkaError):
             await output.drain()
             raise
         await output.drain()
+
+    async def _skip_rest(self, partition: TopicPartition) -> None:
+        """An end that is looked up after `until_end` has begun is at or past the one it awaits."""
+        consumer = self._consumer
+        if partition not in self._far_ends:
+            self._far_ends = await consumer.end_offsets(consumer.assignment() | {partition})
+        with contextlib.suppress(ClientStateError):  # A rebalance has taken it meanwhile.
+            consumer.seek(partition, self._far_ends[partition])
 
     async def _keep_committing(self) -> None:
         while True:

@@ -37,12 +37,12 @@ class Output:
         self._writing = threading.Lock()
 
     def put(self, record: Record, line: bytes) -> bool:
-        """Queue a line. After False, `drain` before the next."""
+        """Queue a line, which is empty for a record that is passed over. After False, `drain`."""
         if not self._queue:
             self._has_work.set()
             self._is_idle.clear()
         self._queue.append((record, line))
-        self._size += len(line)
+        self._size += len(line or record.value or b"")
         return self._size < _MAX_BYTES and len(self._queue) < _MAX_RECORDS
 
     async def drain(self) -> None:

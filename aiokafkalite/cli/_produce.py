@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import BinaryIO
 
@@ -14,8 +14,10 @@ from aiokafkalite.errors import DeliveryError, KafkaError, UnknownTopicOrPartiti
 
 from . import _options
 from ._connection import Config, connected
-from ._formats import BadLine, Outgoing, parse_json, parse_raw
+from ._encoding import Encoder, SchemaChoice, with_schemas
+from ._formats import BadLine, Outgoing, parse_raw
 from ._input import Lines, progress
+from ._registry import RegistryChoice, with_registry
 from ._running import race, run
 from ._terminal import counted, describe, tell
 
@@ -23,6 +25,8 @@ _AUTO_CREATION = 3
 """Seconds for a missing topic to appear. A cluster does not say whether it will create one."""
 _LAST_FLUSH = 5
 """Seconds for the records already read, after a signal."""
+
+_Parse = Callable[[bytes], Outgoing | Awaitable[Outgoing]]
 
 
 @click.command(short_help="Send lines as records.")
@@ -49,6 +53,8 @@ _LAST_FLUSH = 5
 @click.option("--keep-partition", is_flag=True, help="With --json, use each line's partition.")
 @click.option("--keep-timestamp", is_flag=True, help="With --json, use each line's timestamp.")
 @connected
+@with_registry
+@with_schemas
 def produce(
     config: Config,
     topic: str,
@@ -59,24 +65,42 @@ def produce(
     as_json: bool,
     keep_partition: bool,
     keep_timestamp: bool,
+    registry: RegistryChoice,
+    schemas: Mapping[str, SchemaChoice],
 ) -> None:
     """Send each line of FILE, or of standard input, to TOPIC.
 
-    Blank lines are skipped. It stops at the first line that is bad or cannot be delivered.
+    Blank lines are skipped. It stops at the first line that is bad or cannot be delivered. With a
+    registry, lines are JSON, and are written in the format of the topic's schema.
     """
     _options.at_most_one({"--json": as_json, "--key-separator": key_separator})
     _options.at_most_one({"--partition": partition, "--keep-partition": keep_partition})
     if (keep_partition or keep_timestamp) and not as_json:
         raise click.UsageError("--keep-partition and --keep-timestamp need --json")
-    parse: Callable[[bytes], Outgoing] = partial(parse_raw, key_separator)
+    encoder = Encoder(registry, topic, schemas)
+    parse: _Parse = partial(encoder.parse_raw if encoder.is_asked_for else parse_raw, key_separator)
     if as_json:
-        parse = partial(parse_json, keep_partition=keep_partition, keep_timestamp=keep_timestamp)
+        parse = partial(
+            encoder.parse_json, keep_partition=keep_partition, keep_timestamp=keep_timestamp
+        )
+    elif not encoder.is_asked_for:
+        registry.mention("lines are sent as they are, with no schema")
     # The file may be an application's, whose producer would be fenced by a second use of its id.
     producer = Producer.from_config(
         config, key_serializer=None, value_serializer=None, transactional_id=None
     )
     added = [(name, os.fsencode(value)) for name, value in headers]
-    run(_Upload(producer, topic, file.fileno(), parse, partition, added).run())
+    upload = _Upload(producer, topic, file.fileno(), parse, partition, added)
+
+    async def session() -> None:
+        try:
+            if not as_json:
+                await encoder.check_subject()
+            await upload.run()
+        finally:
+            await encoder.close()
+
+    run(session())
 
 
 class _Upload:
@@ -85,7 +109,7 @@ class _Upload:
         producer: Producer,
         topic: str,
         descriptor: int,
-        parse: Callable[[bytes], Outgoing],
+        parse: _Parse,
         partition: int | None,
         headers: Sequence[tuple[str, bytes]],
     ) -> None:
@@ -154,8 +178,9 @@ class _Upload:
                     if self._problem is not None:
                         return
                     send = self._send if self._missing is None else self._send_first
-                    await send(self._parse(line), lines.number)
-        except (BadLine, KafkaError) as error:
+                    record = self._parse(line)
+                    await send(record if isinstance(record, tuple) else await record, lines.number)
+        except (BadLine, click.ClickException, KafkaError, ModuleNotFoundError) as error:
             self._fail(lines.number, error)
         except OSError as error:
             self._fail(lines.number + 1, error)

@@ -1,7 +1,8 @@
 """`consume --share`: reads in a share group, and accepts only what it has written out."""
 
 import sys
-from collections.abc import Callable
+
+import click
 
 from aiokafkalite import Admin, ShareConsumer
 from aiokafkalite.errors import AcknowledgementError, GroupIdNotFoundError, KafkaTimeoutError
@@ -11,6 +12,7 @@ from ._formats import Record
 from ._output import Output
 from ._running import race
 from ._terminal import tell
+from ._view import View
 
 _COMMIT_TIMEOUT = 10
 _POLL_TIMEOUT = 10
@@ -25,9 +27,7 @@ _OF_THE_GROUP = (
 
 
 class ShareDownload:
-    def __init__(
-        self, config: Config, topic: str, group: str, render: Callable[[Record], bytes]
-    ) -> None:
+    def __init__(self, config: Config, topic: str, group: str, view: View) -> None:
         self._config = {
             name: value
             for name, value in config.items()
@@ -38,7 +38,7 @@ class ShareDownload:
         )
         self._topic = topic
         self._group = group
-        self._render = render
+        self._view = view
         self._output = Output(sys.stdout.fileno())
         self._held: list[Record] = []
 
@@ -74,10 +74,15 @@ class ShareDownload:
         while left:
             # A poll accepts what the last one returned, so all of that must be written by then.
             self._held = await self._consumer.poll(_POLL_TIMEOUT, min(left, _MAX_RECORDS))
-            left -= len(self._held)
-            for record in self._held:
-                if not self._output.put(record, self._render(record)):
-                    await self._output.drain()
+            try:
+                for record in self._held:
+                    line = await self._view.line(record)
+                    left -= bool(line)
+                    if not self._output.put(record, line):
+                        await self._output.drain()
+            except click.ClickException:
+                await self._output.drain()
+                raise
             await self._output.drain()
             self._accept_written()
             try:
