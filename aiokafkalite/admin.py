@@ -1,5 +1,6 @@
 """What the calls of `Admin` return, and the types that describe access control lists (ACLs)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from uuid import UUID
@@ -12,6 +13,7 @@ __all__ = [
     "AclFilter",
     "AclOperation",
     "AclPermission",
+    "BrokerDescription",
     "BrokerInfo",
     "ClusterDescription",
     "ConfigEntry",
@@ -34,6 +36,18 @@ class BrokerInfo:
     host: str
     port: int
     rack: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class BrokerDescription:
+    """What a broker says of itself when it is connected to."""
+
+    version: str | None
+    """The newest Kafka release, such as "3.9", that its APIs show; brokers do not name theirs."""
+    api_versions: Mapping[int, tuple[int, int]]
+    """The lowest and highest version of each API, by its key in the protocol."""
+    features: Mapping[str, int]
+    """The levels that the cluster has turned on, such as that of `share.version`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,9 +2,10 @@
 
 from datetime import timedelta
 from enum import IntEnum
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 __all__ = [
+    "ConnectionFailure",
     "GroupMetadata",
     "OffsetAndMetadata",
     "OffsetAndTimestamp",
@@ -88,3 +89,14 @@ class GroupMetadata(NamedTuple):
     """The group's generation or, under KIP-848, the member's epoch. It is -1 outside a group."""
     member_id: str = ""
     group_instance_id: str | None = None
+
+
+class ConnectionFailure(NamedTuple):
+    """Why one address could not be connected to. See `KafkaError.connection_failures`."""
+
+    address: str
+    broker: int | None
+    """The broker that advertises the address, or None if it is one of `bootstrap_servers`."""
+    step: Literal["name", "tcp", "tls", "kafka", "sign-in"]
+    """The step that failed or hung, of these in order. "kafka" is the broker's first answer."""
+    reason: str

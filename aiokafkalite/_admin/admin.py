@@ -12,6 +12,7 @@ from .._config.client import ClientSettings
 from ..admin import (
     Acl,
     AclFilter,
+    BrokerDescription,
     ClusterDescription,
     ConfigEntry,
     GroupDescription,
@@ -22,7 +23,7 @@ from ..admin import (
 from ..metrics import NetworkMetrics
 from ..types import OffsetAndMetadata, Timeout, TopicPartition
 from . import acls as access
-from . import arguments, configs, groups, logs, topics
+from . import arguments, brokers, configs, groups, logs, topics
 from .call import Call
 from .core import AdminCore
 
@@ -52,6 +53,16 @@ class Admin(BaseClient[ClientSettings, AdminCore]):
         """Return the cluster's id and its live brokers."""
         async with self._call(timeout) as call:
             return await topics.describe_cluster(call)
+
+    async def describe_broker(
+        self, broker: int, *, timeout: Timeout | None = None
+    ) -> BrokerDescription:
+        """Connect to the live broker with this id, and return its versions.
+
+        It makes one attempt. If that fails, the error's `connection_failures` has the step.
+        """
+        async with self._call(timeout) as call:
+            return await brokers.describe(call, whole_number(broker, "broker", 0, 31))
 
     async def create_topic(
         self,

@@ -15,6 +15,7 @@ from ..errors import (
     AuthenticationError,
     IncompatibleBrokerError,
     KafkaConnectionError,
+    KafkaError,
     ProtocolError,
 )
 from .metadata import Metadata
@@ -33,6 +34,21 @@ class Cluster:
         """Learn the brokers from the seeds, and reach one at the address that it advertises."""
         self.pool.start()
         self._host.spawn(self.metadata.run)
+        try:
+            await self._reach_a_broker()
+        except KafkaError as error:
+            # A refusal by one ends the start early, when the silence of the others means nothing.
+            nodes = self._nodes()
+            if not isinstance(error, KafkaConnectionError):
+                nodes = list(filter(self.pool.error, nodes))
+            error.connection_failures = tuple(map(self.pool.failure, nodes))
+            raise
+
+    def close(self) -> None:
+        self.pool.close()
+        self.metadata.close()
+
+    async def _reach_a_broker(self) -> None:
         # A little is kept back, so that the error too arrives within the timeout.
         deadline = now() + 0.97 * self._bootstrap_timeout
         changed = Signal()
@@ -47,10 +63,6 @@ class Cluster:
                 if self._is_hopeless() or now() >= deadline:
                     raise self._unreachable()
                 await changed.wait(min(deadline, search.advance()))
-
-    def close(self) -> None:
-        self.pool.close()
-        self.metadata.close()
 
     def _nodes(self) -> list[Node]:
         return list(self.metadata.snapshot.brokers.values()) or self.metadata.seeds

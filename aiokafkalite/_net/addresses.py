@@ -24,11 +24,13 @@ class AddressRace:
         connect: Callable[[str], Awaitable[Connection]],
         greet: Callable[[Connection], Awaitable[None]],
         stagger: float,
+        on_resolved: Callable[[], None],
     ) -> None:
         self._address = address
         self._connect = connect
         self._greet = greet
         self._stagger = stagger
+        self._on_resolved = on_resolved
         self._changed = Signal()
         self._attempts = 0
         self._errors: list[Exception] = []
@@ -85,6 +87,7 @@ class AddressRace:
         with contextlib.suppress(OSError, UnicodeError):  # The attempt by name reports these.
             loop = asyncio.get_running_loop()
             found = await loop.getaddrinfo(*self._address, type=socket.SOCK_STREAM)
+            self._on_resolved()
             hosts = list(dict.fromkeys(str(each[4][0]) for each in found))
         # The attempt by name is probably at the first, but a resolver may change their order.
         return hosts[1:] + hosts[:1] if len(hosts) > 1 else []

@@ -4,7 +4,9 @@ import asyncio
 import os
 import socket
 import ssl
+from dataclasses import dataclass
 from functools import partial
+from typing import Literal, TypeAlias, get_args
 
 from .._codes import ErrorCode
 from .._config.client import Address, ClientSettings, as_address
@@ -30,6 +32,19 @@ _STAGGER = 0.5
 _KEEPALIVE_SECONDS = 60
 """The system's own two hours would let a load balancer forget a parked JoinGroup."""
 
+Step: TypeAlias = Literal["name", "tcp", "tls", "kafka", "sign-in"]
+
+
+@dataclass(eq=False, slots=True)
+class Attempt:
+    """How far one dial has got. Once that has failed, `step` is the one at fault."""
+
+    step: Step = "name"
+
+    def reach(self, step: Step) -> None:
+        """Of a name's several addresses, the one that gets furthest counts."""
+        self.step = max(self.step, step, key=get_args(Step).index)
+
 
 class UnknownHostError(KafkaConnectionError):
     """The resolver is sure that the name does not exist."""
@@ -48,7 +63,7 @@ class Dialer:
             self._login = Login(settings, SaslCredentials(settings, secrets, host), host)
         self._greeting_version = API_VERSIONS.api.max_version
 
-    async def dial(self, address: Address, *, suspect_sasl: bool = False) -> Connection:
+    async def dial(self, address: Address, *, attempt: Attempt, suspect_sasl: bool) -> Connection:
         """Return a ready connection, or raise a `KafkaError` that names the address.
 
         With `suspect_sasl`, a client without SASL first asks whether the listener requires it.
@@ -63,7 +78,7 @@ class Dialer:
             async with asyncio.timeout(self._timeout):
                 if (target := await self._target(address)) != address:
                     name = f"{address} (at {target}, by address_map)"
-                return await self._open(address, target, suspect_sasl)
+                return await self._open(address, target, attempt, suspect_sasl)
         except TimeoutError:
             raise KafkaConnectionError(
                 f"{name} did not answer within socket_connection_setup_timeout_ms "
@@ -74,6 +89,7 @@ class Dialer:
             kind = UnknownHostError if is_final else KafkaConnectionError
             raise kind(f"Cannot resolve the host name of {name}: {error}") from error
         except OSError as error:
+            attempt.reach("tcp")
             # asyncio's own words hide the cause, except on Windows, where the errno does.
             is_telling = error.errno and not getattr(error, "winerror", None)
             cause = os.strerror(error.errno or 0) if is_telling else error
@@ -96,16 +112,24 @@ class Dialer:
                 f"address_map must return (host, port) or None, not {found!r:.200}"
             ) from None
 
-    async def _open(self, address: Address, target: Address, suspect_sasl: bool) -> Connection:
-        context = await self._tls.context() if self._tls else None
+    async def _open(
+        self, address: Address, target: Address, attempt: Attempt, suspect_sasl: bool
+    ) -> Connection:
+        context = None
+        if self._tls:
+            attempt.step = "tls"  # Its files are read first, and may be at fault.
+            context = await self._tls.context()
+            attempt.step = "name"
         # The deadline of the whole set-up comes first.
         timeout = 2 * self._timeout
         connection = await AddressRace(
             target,
             connect=partial(self._connect, address, target.port),
-            greet=partial(self._begin, context, timeout),
+            greet=partial(self._begin, context, timeout, attempt),
             stagger=min(_STAGGER, self._timeout / 8),
+            on_resolved=partial(attempt.reach, "tcp"),
         ).run()
+        attempt.reach("sign-in")
         try:
             if self._login is not None:
                 await self._login.authenticate(connection)
@@ -124,14 +148,20 @@ class Dialer:
         return connection
 
     async def _begin(
-        self, context: ssl.SSLContext | None, timeout: float, connection: Connection
+        self,
+        context: ssl.SSLContext | None,
+        timeout: float,
+        attempt: Attempt,
+        connection: Connection,
     ) -> None:
         transport = connection.socket
         if not transport.is_closing():
             self._tune(transport.get_extra_info("socket"))
         if context is not None:
+            attempt.reach("tls")
             await tls.start_tls(connection, transport, context, timeout)
-        await self._greet(connection, timeout)
+        attempt.reach("kafka")
+        await self._greet(connection, timeout, attempt)
 
     def _tune(self, sock: socket.socket) -> None:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -145,12 +175,13 @@ class Dialer:
             if size != -1:
                 sock.setsockopt(socket.SOL_SOCKET, option, size)
 
-    async def _greet(self, connection: Connection, timeout: float) -> None:
+    async def _greet(self, connection: Connection, timeout: float, attempt: Attempt) -> None:
         try:
             await self._learn_versions(connection, timeout)
         except KafkaConnectionError as error:
             # In TLS 1.3, the verdict on the client's certificate comes after the handshake.
             if isinstance(connection.lost_to, ssl.SSLError):
+                attempt.step = "tls"
                 raise tls.explain(connection.lost_to, connection.address) from connection.lost_to
             self._greeting_version = _MODEST_GREETING
             doubt = "wants a client certificate" if uses_tls(self._settings) else "expects TLS"

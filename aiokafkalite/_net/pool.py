@@ -12,8 +12,9 @@ from .._config.security import Secrets
 from .._runtime.host import Host
 from .._runtime.waiting import NEVER, Backoff, Signal, now
 from ..errors import ClientStateError, KafkaConnectionError, KafkaError
+from ..types import ConnectionFailure
 from .connection import Connection, Traffic
-from .dial import API_VERSIONS, Dialer, UnknownHostError
+from .dial import API_VERSIONS, Attempt, Dialer, Step, UnknownHostError
 
 logger = logging.getLogger("aiokafkalite")
 
@@ -53,10 +54,11 @@ PRODUCE = Lane("produce")
 class _Endpoint:
     backoff: Backoff
     connections: dict[Lane, Connection] = field(default_factory=dict)
-    dialing: dict[Lane, object] = field(default_factory=dict)
-    """A token for each attempt under way."""
+    dialing: dict[Lane, Attempt] = field(default_factory=dict)
     error: KafkaError | None = None
     """What went wrong last, if no connection has been opened since."""
+    failed_step: Step = "kafka"
+    """Where that was. A connection that was ready and then lost counts as "kafka"."""
     retry_at: float = 0.0
     attempts: int = 0
     drops: int = 0
@@ -104,7 +106,7 @@ class Pool:
         endpoint = self._endpoint(node)
         connection = endpoint.connections.get(lane)
         if connection is None and lane not in endpoint.dialing:
-            endpoint.dialing[lane] = object()
+            endpoint.dialing[lane] = Attempt()
             self._host.spawn(lambda: self._dial(node, endpoint, lane))
         return connection
 
@@ -166,6 +168,14 @@ class Pool:
     def describe(self, nodes: Collection[Node]) -> str:
         return " ".join(f"{self.error(node) or self._silence(node)}." for node in nodes)
 
+    def failure(self, node: Node) -> ConnectionFailure:
+        """Tell at which step the last attempt failed or, if none has, where the first hangs."""
+        endpoint = self._endpoint(node)
+        step, reason = endpoint.failed_step, str(endpoint.error or self._silence(node))
+        if endpoint.error is None and endpoint.dialing:
+            step = next(iter(endpoint.dialing.values())).step
+        return ConnectionFailure(str(node.address), None if node.id < 0 else node.id, step, reason)
+
     def connections(self) -> list[Connection]:
         """Any thread may call this, for `metrics()`, so it iterates over copies."""
         endpoints = self._endpoints.copy().values()
@@ -221,13 +231,17 @@ class Pool:
         return endpoint
 
     async def _dial(self, node: Node, endpoint: _Endpoint, lane: Lane) -> None:
+        attempt = endpoint.dialing[lane]
         try:
             if (pause := endpoint.retry_at - now()) > 0:
                 await asyncio.sleep(pause)
             # A SASL listener greets anybody, and then hangs up on the first real request.
             suspect = endpoint.was_reached and not (endpoint.has_served or endpoint.connections)
-            connection = await self._dialer.dial(node.address, suspect_sasl=suspect)
+            connection = await self._dialer.dial(
+                node.address, attempt=attempt, suspect_sasl=suspect
+            )
         except KafkaError as error:
+            endpoint.failed_step = attempt.step
             self._note_failure(node, endpoint, error)
         else:
             self._adopt(endpoint, lane, connection)
@@ -250,7 +264,7 @@ class Pool:
         if endpoint.backoff.failures:
             logger.info("%s is reachable again", connection.address)
         endpoint.backoff.reset()
-        endpoint.error, endpoint.was_reached = None, True
+        endpoint.error, endpoint.failed_step, endpoint.was_reached = None, "kafka", True
         if self._closed or lane.released:
             connection.close()
             return
@@ -263,7 +277,7 @@ class Pool:
                 self._retire_doubtful(connection.timed_out_after)
             if not is_retired:
                 logger.info("%s", connection.error)
-                endpoint.error = connection.error
+                endpoint.error, endpoint.failed_step = connection.error, "kafka"
                 endpoint.drops = 1 if connection.has_served else endpoint.drops + 1
                 endpoint.retry_at = now() + endpoint.backoff.delay(endpoint.drops)
                 self.failed.notify()

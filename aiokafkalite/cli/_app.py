@@ -13,7 +13,7 @@ from aiokafkalite.errors import KafkaError
 from ._running import Interrupted
 from ._terminal import describe, tell
 
-_COMMANDS = ["produce", "consume", "topics", "groups", "broker"]
+_COMMANDS = ["produce", "consume", "copy", "replay", "topics", "groups", "cluster", "broker"]
 _HOLD = 1
 
 

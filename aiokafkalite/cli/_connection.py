@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 import click
@@ -39,29 +39,50 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
     def with_config(
         bootstrap_servers: str | None, config: str | None, mapped: tuple[str, ...], **options: Any
     ) -> None:
-        command(_with_map(_config(bootstrap_servers, config), mapped), **options)
+        settings = _config(bootstrap_servers, config, os.environ.get(_VARIABLE, ""))
+        if not settings["bootstrap.servers"].strip():
+            raise click.UsageError(
+                f"No broker address: pass -b HOST:PORT, set {_VARIABLE}, "
+                "or put bootstrap.servers in a --config file"
+            )
+        command(_with_map(settings, mapped, "--map"), **options)
 
     return with_config
 
 
-def _config(servers: str | None, path: str | None) -> Config:
+def other_cluster(servers: str | None, path: str | None, mapped: tuple[str, ...]) -> Config:
+    """Read the `--to` options. Nothing comes from the first cluster's, or from the environment."""
+    config = _config(servers, path, "")
+    if not config["bootstrap.servers"].strip():
+        raise click.UsageError(
+            "No address for the target: pass --to-bootstrap-servers HOST:PORT, "
+            "or put bootstrap.servers in a --to-config file"
+        )
+    return _with_map(config, mapped, "--to-map")
+
+
+def with_defaults(config: Config, defaults: Mapping[str, str]) -> Config:
+    """Add the settings that `config` lacks. A key lists one's names, with Java's first."""
+    given = {key.replace("_", ".") for key in config}
+    lacking = (names for names in defaults if given.isdisjoint(names.split()))
+    return {**config, **{names.split()[0]: defaults[names] for names in lacking}}
+
+
+def _config(servers: str | None, path: str | None, otherwise: str) -> Config:
     config = {} if path is None else aiokafkalite.load_properties(path)
     in_file = [value for key in _ADDRESS_KEYS if (value := config.pop(key, None))]
     if servers is None:
         # The file beats the environment, or its password could go to some other cluster.
-        servers = in_file[0] if in_file else os.environ.get(_VARIABLE, "")
-    if not servers.strip():
-        raise click.UsageError(
-            f"No broker address: pass -b HOST:PORT, set {_VARIABLE}, "
-            "or put bootstrap.servers in a --config file"
-        )
+        servers = in_file[0] if in_file else otherwise
     return {**config, "bootstrap.servers": servers}
 
 
-def _with_map(config: Config, pairs: tuple[str, ...]) -> Config:
+def _with_map(config: Config, pairs: tuple[str, ...], option: str) -> Config:
     """Add to the file's own map. Of two entries for one address, the later wins."""
     if not all("=" in pair for pair in pairs):
-        raise click.UsageError("--map takes ADVERTISED=LOCAL, as in kafka-1:9092=127.0.0.1:19092")
+        raise click.UsageError(
+            f"{option} takes ADVERTISED=LOCAL, as in kafka-1:9092=127.0.0.1:19092"
+        )
     in_file = [value for key in ("address.map", "address_map") if (value := config.pop(key, None))]
     entries = [*in_file, *pairs]
     return {**config, "address.map": ",".join(entries)} if entries else config

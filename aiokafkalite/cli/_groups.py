@@ -1,5 +1,6 @@
 """The `groups` commands."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -12,6 +13,9 @@ from . import _options
 from ._connection import Config, administer, connected
 from ._reset import Reset
 from ._tables import print_json, print_line, print_table
+from ._watch import watch
+
+_INTERVAL = 2
 
 
 @click.group()
@@ -34,10 +38,25 @@ def list_groups(config: Config, as_json: bool) -> None:
 
 @groups.command()
 @click.argument("group")
+@click.option(
+    "-w", "--watch", "live", is_flag=True, help="Follow the lag, with its rates and the time left."
+)
+@click.option(
+    "--interval",
+    type=click.FloatRange(0.1, 3600),
+    metavar="SECONDS",
+    help=f"How often --watch looks. The default is {_INTERVAL}.",
+)
 @_options.json_option
 @connected
-def describe(config: Config, group: str, as_json: bool) -> None:
+def describe(config: Config, group: str, live: bool, interval: float | None, as_json: bool) -> None:
     """Show the state, lag and members of GROUP."""
+    if interval is not None and (not live or math.isnan(interval)):
+        raise click.UsageError("--interval takes a number, and needs --watch")
+    if live:
+        pause = interval or _INTERVAL
+        administer(config, lambda admin: watch(partial(_describe, admin, group), pause, as_json))
+        return
     found = administer(config, lambda admin: _describe(admin, group))
     if as_json:
         print_json(found)

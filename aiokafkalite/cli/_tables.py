@@ -3,9 +3,13 @@
 import contextlib
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from ._streams import write_all
 from ._terminal import escape, json_line
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 _UNWRAPPED = 100_000
 
@@ -20,15 +24,24 @@ def print_line(text: str = "") -> None:
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Fit a terminal's width by folding, never by cutting. Elsewhere, keep a row on one line."""
-    from rich import box
     from rich.console import Console
+
+    is_terminal = sys.stdout.isatty()
+    console = Console(force_terminal=is_terminal, width=None if is_terminal else _UNWRAPPED)
+    with console.capture() as capture:
+        console.print(make_table(columns, rows))
+    _print_text("".join(line.rstrip(" ") + "\n" for line in capture.get().splitlines()))
+
+
+def make_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
+    from rich import box
     from rich.table import Table
     from rich.text import Text
 
     rows, is_terminal = list(rows), sys.stdout.isatty()
     table = Table(box=box.SIMPLE_HEAD if is_terminal else None, show_edge=False, pad_edge=False)
     for index, name in enumerate(columns):
-        is_number = any(isinstance(row[index], int) for row in rows)
+        is_number = any(isinstance(row[index], int | float) for row in rows)
         table.add_column(
             name,
             justify="right" if is_number else "left",
@@ -38,10 +51,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     for row in rows:
         # A `Text` is never read as markup or emoji codes.
         table.add_row(*(Text(escape(_cell(value))) for value in row))
-    console = Console(force_terminal=is_terminal, width=None if is_terminal else _UNWRAPPED)
-    with console.capture() as capture:
-        console.print(table)
-    _print_text("".join(line.rstrip(" ") + "\n" for line in capture.get().splitlines()))
+    return table
 
 
 def _cell(value: object) -> str:

@@ -1,6 +1,8 @@
 """The `topics` commands."""
 
-from collections.abc import Sequence
+import difflib
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,10 +17,19 @@ from ._connection import Config, administer, connected
 from ._tables import print_json, print_line, print_table
 from ._terminal import counted, tell
 
+_set_option = click.option(
+    "--set",
+    "settings",
+    type=_options.pair,
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="A setting of the topic, such as retention.ms=60000. May be repeated.",
+)
+
 
 @click.group()
 def topics() -> None:
-    """List, create, describe, grow and delete topics."""
+    """List, create, describe, alter, grow and delete topics."""
 
 
 @topics.command("list")
@@ -39,14 +50,7 @@ def list_topics(config: Config, internal: bool, as_json: bool) -> None:
 @click.argument("topic")
 @click.option("--partitions", type=click.IntRange(1), metavar="N", help="How many partitions.")
 @click.option("--replication-factor", type=click.IntRange(1), metavar="N", help="How many copies.")
-@click.option(
-    "--set",
-    "settings",
-    type=_options.pair,
-    multiple=True,
-    metavar="NAME=VALUE",
-    help="A setting of the topic, such as retention.ms=60000. May be repeated.",
-)
+@_set_option
 @click.option("--if-not-exists", is_flag=True, help="Leave an existing topic as it is.")
 @_options.json_option
 @connected
@@ -83,6 +87,38 @@ def describe(config: Config, topic: str, as_json: bool) -> None:
     if found["config"]:
         print_line()
         print_table(["SETTING", "VALUE"], found["config"].items())
+
+
+@topics.command()
+@click.argument("topic")
+@_set_option
+@click.option(
+    "--unset", multiple=True, metavar="NAME", help="Go back to the default. May be repeated."
+)
+@_options.json_option
+@connected
+def alter(
+    config: Config,
+    topic: str,
+    settings: Sequence[tuple[str, str]],
+    unset: Sequence[str],
+    as_json: bool,
+) -> None:
+    """Change some settings of TOPIC, all or none, and show their old and new values."""
+    names = Counter([*(name for name, _ in settings), *unset])
+    if not names:
+        raise click.UsageError("Say what to change, with --set NAME=VALUE or --unset NAME")
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise click.UsageError(f"{repeated[0]!r} is named more than once")
+    changes = {**dict(settings), **dict.fromkeys(unset)}
+    rows = administer(config, lambda admin: _alter(admin, topic, changes))
+    if as_json:
+        print_json({"topic": topic, "changes": rows})
+        return
+    table = [
+        [r["name"], r["old"], r["new"], "default" if r["is_default"] else "topic"] for r in rows
+    ]
+    print_table(["SETTING", "OLD", "NEW", "FROM"], table)
 
 
 @topics.command("add-partitions")
@@ -125,6 +161,30 @@ def _summary(topic: TopicDescription) -> dict[str, object]:
         "partitions": len(topic.partitions),
         "replication_factor": topic.replication_factor,
     }
+
+
+async def _alter(
+    admin: Admin, topic: str, changes: Mapping[str, str | None]
+) -> list[dict[str, object]]:
+    old = await admin.describe_configs(topic)
+    for name, value in changes.items():
+        # A broker accepts the removal of any name, so a slip would pass for success.
+        if value is None and name not in old:
+            advice = "".join(
+                f": did you mean {n!r}?" for n in difflib.get_close_matches(name, old, 1)
+            )
+            raise click.ClickException(f"{topic!r} has no setting {name!r}{advice}")
+    await admin.alter_configs(topic, changes)
+    new = await admin.describe_configs(topic)
+    return [
+        {
+            "name": name,
+            "old": old[name].value if name in old else None,
+            "new": new[name].value if name in new else None,
+            "is_default": value is None,
+        }
+        for name, value in changes.items()
+    ]
 
 
 async def _describe(admin: Admin, topic: str) -> dict[str, Any]:

@@ -3,9 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..types import ConnectionFailure
+
 
 class KafkaError(Exception):
     """The base of every error in this library."""
+
+    connection_failures: Sequence[ConnectionFailure] = ()
+    """If `start()` or `Admin.describe_broker` could not connect, how far each address got."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Exception's own way calls __init__ with `args`, which loses keyword arguments.

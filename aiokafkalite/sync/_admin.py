@@ -26,6 +26,7 @@ class Admin(BaseClient[AsyncAdmin]):
         return self._current().metrics()
 
     describe_cluster = blocking(AsyncAdmin.describe_cluster)
+    describe_broker = blocking(AsyncAdmin.describe_broker)
     create_topic = blocking(AsyncAdmin.create_topic)
     add_partitions = blocking(AsyncAdmin.add_partitions)
     delete_topic = blocking(AsyncAdmin.delete_topic)

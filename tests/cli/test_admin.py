@@ -24,6 +24,24 @@ async def test_the_life_of_a_topic(cli, broker):
         assert topic not in await admin.list_topics()
 
 
+async def test_altering_a_topic_changes_all_or_nothing(cli, broker):
+    topic = unique_name()
+    alter = "topics", "alter", topic
+    async with Admin(bootstrap_servers=broker.bootstrap_servers) as admin:
+        await admin.create_topic(topic, config={"max.message.bytes": 5000})
+        slip = cli.on(broker)(*alter, "--set", "retention.ms=7", "--unset", "max.mesage.bytes")
+        assert "did you mean 'max.message.bytes'" in slip.error()
+        changes = "--set", "cleanup.policy=compact,delete", "--unset", "max.message.bytes"
+        assert "soon" in cli(*alter, *changes, "--set", "retention.ms=soon").error()
+        table = rows(cli(*alter, *changes).check().decode())
+        settings = await admin.describe_configs(topic)
+    assert ["cleanup.policy", "delete", "compact,delete", "topic"] in table
+    assert ["max.message.bytes", "5000", settings["max.message.bytes"].value, "default"] in table
+    assert [name for name in settings if settings[name].source.name == "TOPIC"] == [
+        "cleanup.policy"
+    ]
+
+
 def test_deleting_asks_on_a_terminal_and_refuses_elsewhere(cli, embedded):
     assert "--yes" in cli("topics", "delete", "t", input=b"y\n").error(2)
     terminal = cli.terminal("topics", "delete", "t")
