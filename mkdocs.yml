@@ -35,6 +35,7 @@ nav:
       - telemetry.md
   - Operate a cluster:
       - command-line.md
+      - operations.md
       - admin.md
   - Switch clients:
       - moving.md

@@ -113,8 +113,8 @@ def test_the_embedded_brokers_ports_must_all_exist():
         EmbeddedKafka(2, port=65535)
 
 
-def test_the_manuals_examples_run(embedded, tmp_path):
-    page = (ROOT / "docs/command-line.md").read_text(encoding="utf-8")
+def run_examples(name, embedded, tmp_path):
+    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
     script = "".join(re.findall(r"^```bash\n(.*?)^```$", page, re.DOTALL | re.MULTILINE))
     command = tmp_path / "aiokafkalite"
     command.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m aiokafkalite "$@"\n')
@@ -122,7 +122,7 @@ def test_the_manuals_examples_run(embedded, tmp_path):
     environment = {**os.environ, "KAFKA_BOOTSTRAP_SERVERS": embedded.bootstrap_servers}
     environment["PATH"] = f"{tmp_path}{os.pathsep}{environment['PATH']}"
     prelude = "trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n"
-    done = subprocess.run(
+    return subprocess.run(
         ["bash", "-euo", "pipefail", "-c", prelude + script],
         cwd=tmp_path,
         env=environment,
@@ -130,6 +130,18 @@ def test_the_manuals_examples_run(embedded, tmp_path):
         text=True,
         timeout=90,
     )
+
+
+def test_the_examples_of_operations_run(embedded, tmp_path):
+    done = run_examples("operations.md", embedded, tmp_path)
+    warning = "warning: there is no group 'billing' yet; a reset creates it\n"
+    assert (done.returncode, done.stderr) == (0, warning * 2 + "2 records copied\n" * 2)
+    assert "payments  KeyError        1\n\n1 record replayed.\n" in done.stdout
+    assert sorted(each.value for each in embedded.records("payments")) == [b"12", b"30", b"7"]
+
+
+def test_the_manuals_examples_run(embedded, tmp_path):
+    done = run_examples("command-line.md", embedded, tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     assert "ann=hello\nann=goodbye\n" in done.stdout
     assert sum(embedded.committed("readers").values()) == 2
