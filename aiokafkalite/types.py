@@ -59,6 +59,11 @@ class RecordMetadata(NamedTuple):
     timestamp: int
     """Milliseconds since the epoch."""
 
+    @property
+    def topic_partition(self) -> TopicPartition:
+        """The topic and the partition as one value."""
+        return TopicPartition(self.topic, self.partition)
+
 
 class OffsetAndMetadata(NamedTuple):
     """An offset to commit, which is that of the next record to read, and a note to keep with it.

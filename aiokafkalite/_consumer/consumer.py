@@ -412,6 +412,14 @@ class Consumer(BaseClient[ConsumerSettings, "ConsumerCore"], Generic[K, V]):
         """Return the end of an assigned partition as of the latest fetch, or None before one."""
         return self._assignment[arguments.one_partition(partition)].high_watermark
 
+    def last_stable_offset(self, partition: TopicPartition) -> int | None:
+        """Return where an assigned partition's oldest open transaction begins, as last heard.
+
+        A `"read_committed"` consumer reads no further. With no transaction open it equals
+        `highwater`, and it is None until the partition's leader has answered.
+        """
+        return self._assignment[arguments.one_partition(partition)].last_stable_offset
+
     async def beginning_offsets(
         self, partitions: Partitions, timeout: Timeout | None = None
     ) -> dict[TopicPartition, int]:

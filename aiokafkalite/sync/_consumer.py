@@ -274,6 +274,7 @@ class Consumer(BaseConsumer[AsyncConsumer[Any, Any]], Generic[K, V]):
 
     seek = plain(AsyncConsumer.seek)
     highwater = plain(AsyncConsumer.highwater)
+    last_stable_offset = plain(AsyncConsumer.last_stable_offset)
     seek_to_beginning = blocking(AsyncConsumer.seek_to_beginning)
     seek_to_end = blocking(AsyncConsumer.seek_to_end)
     seek_to_committed = blocking(AsyncConsumer.seek_to_committed)

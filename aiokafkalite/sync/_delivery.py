@@ -5,7 +5,7 @@ import contextvars
 import logging
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
@@ -89,6 +89,19 @@ class Page:
     """Empty until the loop has taken the records from the backlog."""
 
 
+@dataclass(slots=True)
+class _Relay:
+    """Passes a done callback to its thread. Those of one callback are equal, for its removal."""
+
+    callback: Callable[["Delivery"], object]
+    delivery: "Delivery" = field(compare=False)
+    thread: CallbackThread | None = field(default=None, compare=False)
+
+    def __call__(self, _: object) -> None:
+        if self.thread is not None:
+            self.thread.add(self.callback, self.delivery)
+
+
 class Delivery:
     """The outcome of one `send`. Any number of threads may ask for it, any number of times."""
 
@@ -127,8 +140,26 @@ class Delivery:
 
         A failure then counts as seen, so `flush()` does not raise it.
         """
-        thread = self._page.sender._callback_thread()
-        call_plain(lambda: self._queued().add_done_callback(lambda _: thread.add(callback, self)))
+        relay = _Relay(callback, self, self._page.sender._callback_thread())
+        call_plain(lambda: self._queued().add_done_callback(relay))
+
+    def remove_done_callback(self, callback: Callable[["Delivery"], object]) -> int:
+        """Take back a callback of `add_done_callback`, and return how often it had been added.
+
+        It then no longer makes a failure count as seen. Once the record is done, it is too late,
+        and the result is 0.
+        """
+        if self.done():
+            return 0
+        return call_plain(lambda: self._queued().remove_done_callback(_Relay(callback, self)))
+
+    def cancel(self) -> bool:
+        """Do nothing and return False, because a queued record cannot be taken back."""
+        return False
+
+    def cancelled(self) -> bool:
+        """Return False, because a delivery is never cancelled."""
+        return False
 
     def __repr__(self) -> str:
         return repr(self._queued()) if self._page.deliveries else "<Delivery, pending>"

@@ -42,6 +42,7 @@ BAD_CALLS = [
     (lambda c: c.end_offsets([("t", -1)]), ArgumentError, "partition"),
     (lambda c: c.position(OTHER), ClientStateError, "not assigned"),
     (lambda c: c.highwater(OTHER), ClientStateError, "not assigned"),
+    (lambda c: c.last_stable_offset(OTHER), ClientStateError, "not assigned"),
     (lambda c: c.pause(T0, OTHER), ClientStateError, "not assigned"),
     (lambda c: c.assign(["t"]), ArgumentTypeError, "TopicPartition"),
     (lambda c: c.assign([("a b", 0)]), InvalidTopicError, "a b"),

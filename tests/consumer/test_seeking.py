@@ -108,6 +108,26 @@ async def test_offsets_are_found_by_time(broker, topic, tp):
         assert offsets(await take(consumer, 2)) == [1, 2]
 
 
+@pytest.mark.parametrize("level", ["read_committed", "read_uncommitted"])
+async def test_the_last_stable_offset_stops_at_an_open_transaction(broker, topic, tp, level):
+    def ends():
+        return consumer.last_stable_offset(tp), consumer.highwater(tp)
+
+    await write(broker, topic, 2)
+    async with (
+        consumer_for(broker, isolation_level=level) as consumer,
+        Producer(bootstrap_servers=broker.bootstrap_servers, transactional_id=topic) as producer,
+    ):
+        async with producer.transaction():
+            await producer.send_and_wait(topic, b"open")
+            consumer.assign([tp])
+            assert ends() == (None, None)
+            await take(consumer, 2)
+            assert ends() == (2, 3)
+        await take(consumer, 1)
+        await eventually(lambda: ends() == (4, 4))
+
+
 async def test_a_seek_wins_over_a_late_offset_look_up(broker, proxy, topic, tp):
     await write(broker, topic, 10)
     held = proxy.hold_reply("ListOffsets")

@@ -152,6 +152,23 @@ def test_failures_reach_the_delivery_a_callback_or_stop(broker, servers, topic):
 
 
 @embedded
+def test_a_removed_callback_is_not_called_and_sees_no_failure(broker, servers, topic):
+    producer, removed, kept = Producer(**servers), [], []
+    producer.send_and_wait(topic, b"")
+    broker.kafka.pause_broker(1)
+    dropped, watched = producer.send(topic, b"dropped"), producer.send(topic, b"watched")
+    watched.add_done_callback(kept.append)
+    for delivery in dropped, watched:
+        delivery.add_done_callback(removed.append)
+        assert delivery.remove_done_callback(removed.append) == 1
+    assert (dropped.cancel(), dropped.cancelled()) == (False, False)
+    with pytest.raises(errors.DeliveryError) as caught:
+        producer.stop(0)
+    assert (caught.value.count, caught.value.value) == (1, b"dropped")
+    assert (removed, kept, watched.remove_done_callback(kept.append)) == ([], [watched], 0)
+
+
+@embedded
 def test_a_callback_may_send_even_while_stopping_but_not_flush(servers, topic):
     outcomes = []
 

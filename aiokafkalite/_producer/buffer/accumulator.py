@@ -296,9 +296,9 @@ class RecordAccumulator:
                 flushed.set_result(None)
 
     def _report(self, batch: ProducerBatch, failure: Failure) -> None:
-        for delivery, _ in batch.done_callbacks:
-            if delivery._index in failure.indexes:
-                failure.mark_seen(delivery._index)
+        for index in batch.done_callbacks:
+            if index in failure.indexes:
+                failure.mark_seen(index)
         watched = {index for waiter, index in batch.waiters.items() if not waiter.done()}
         watched.update(delivery._index for delivery in batch.callbacks[::2])
         self._unseen.record(failure, batch.serial, sum(i in failure.indexes for i in watched))

@@ -25,6 +25,25 @@ class Outcome(NamedTuple):
     failure: Failure | None
 
 
+class _Wait(NamedTuple):
+    """An `asyncio.wait` among a batch's waiters, which are otherwise futures."""
+
+    delivery: "Delivery"
+    wake: Callable[["Delivery"], object]
+
+    def done(self) -> bool:
+        return False
+
+    def set_result(self, _: None) -> None:
+        # With no iteration between, its task wakes ahead of a flush, as an awaiting one does.
+        self.wake(self.delivery)
+
+
+def _is_of_asyncio_wait(callback: object) -> bool:
+    """Its callback only wakes a task, and shows the outcome to nobody."""
+    return getattr(callback, "__module__", None) == asyncio.wait.__module__
+
+
 class ProducerBatch(pack.BatchBuffer):
     """Records queued together for a partition, and all who wait for them.
 
@@ -52,8 +71,9 @@ class ProducerBatch(pack.BatchBuffer):
         """Known once it is done, if it was written whole and with its own timestamps."""
         self.outcomes: list[Outcome] = []
         """One, unless the batch had to be split."""
-        self.waiters: dict[asyncio.Future[None], int] = {}
-        self.done_callbacks: list[tuple[Delivery, Callable[..., object]]] = []
+        self.waiters: dict[asyncio.Future[None] | _Wait, int] = {}
+        self.done_callbacks: dict[int, list[tuple[Delivery, Callable[..., object]]]] = {}
+        """By the record's index."""
         self.watchers: list[tuple[int, Watcher]] = []
 
     def reserve(self, extra: int) -> None:
@@ -90,8 +110,9 @@ class ProducerBatch(pack.BatchBuffer):
                 waiter.set_result(None)
         self.waiters.clear()
         if self.done_callbacks:
-            for delivery, callback in self.done_callbacks:
-                self.owner.loop.call_soon(callback, delivery)
+            for callbacks in self.done_callbacks.values():
+                for delivery, callback in callbacks:
+                    self.owner.loop.call_soon(callback, delivery)
             self.done_callbacks.clear()
         if self.watchers:
             self.owner.loop.call_soon(self.tell_watchers)
@@ -116,6 +137,10 @@ class Delivery(pack.Handle):
 
     It can be awaited any number of times, from any number of tasks. Cancelling a wait affects
     that waiter alone: the record is still sent. A failure raises `DeliveryError`.
+
+    It works with asyncio's `wait`, `wait_for`, `gather`, `as_completed` and `shield`. Since
+    `asyncio.wait` raises no failure, call `result()` or `exception()` afterwards. A failure that
+    nobody reads is raised by the producer's next `flush()` or `stop()`.
     """
 
     __module__ = "aiokafkalite"
@@ -174,12 +199,44 @@ class Delivery(pack.Handle):
         A failure then counts as seen, so `flush()` does not raise it.
         """
         batch: ProducerBatch = self._batch
+        is_wait = _is_of_asyncio_wait(callback)
         if batch.is_done:
-            self.exception()
+            if not is_wait:
+                self.exception()
             asyncio.get_running_loop().call_soon(callback, self)
+            return
+        batch.owner.check()
+        if is_wait:
+            batch.waiters[_Wait(self, callback)] = self._index
+            if batch.on_wait is not None and not batch.is_urgent:
+                batch.on_wait(batch)
         else:
-            batch.owner.check()
-            batch.done_callbacks.append((self, callback))
+            batch.done_callbacks.setdefault(self._index, []).append((self, callback))
+
+    def remove_done_callback(self, callback: Callable[["Delivery"], object]) -> int:
+        """Take back a callback of `add_done_callback`, and return how often it had been added.
+
+        It then no longer makes a failure count as seen. Once the record is done, it is too late,
+        and the result is 0.
+        """
+        batch: ProducerBatch = self._batch
+        if _is_of_asyncio_wait(callback):
+            return int(batch.waiters.pop(_Wait(self, callback), None) is not None)
+        if batch.is_done:
+            return 0
+        batch.owner.check()
+        added = batch.done_callbacks.pop(self._index, [])
+        if kept := [each for each in added if each[1] != callback]:
+            batch.done_callbacks[self._index] = kept
+        return len(added) - len(kept)
+
+    def cancel(self) -> bool:
+        """Do nothing and return False, because a queued record cannot be taken back."""
+        return False
+
+    def cancelled(self) -> bool:
+        """Return False, because a delivery is never cancelled."""
+        return False
 
     def _watch(self, watcher: Watcher) -> None:
         """Give telemetry the offset or the cause of failure, which does not count as seen."""
