@@ -21,10 +21,15 @@ __all__ = [
     "GroupDescription",
     "GroupListing",
     "GroupMember",
+    "LogDirDescription",
     "PartitionLag",
+    "PartitionReassignment",
     "PatternType",
+    "ReplicaInfo",
     "ResourceType",
     "TopicDescription",
+    "TransactionDescription",
+    "TransactionListing",
 ]
 
 
@@ -76,6 +81,51 @@ class TopicDescription:
     def replication_factor(self) -> int:
         """The fewest replicas that any partition has; one has more while it is being moved."""
         return min(len(partition.replicas) for partition in self.partitions)
+
+
+@dataclass(frozen=True, slots=True)
+class PartitionReassignment:
+    """A partition's move to other brokers, while it is under way. The numbers are broker ids."""
+
+    replicas: tuple[int, ...]
+    """All the brokers that have the partition meanwhile, both old and new."""
+    adding_replicas: tuple[int, ...]
+    """The new brokers, which copy the log."""
+    removing_replicas: tuple[int, ...]
+    """The brokers that drop the partition once the new ones have caught up."""
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicaInfo:
+    """One broker's copy of a partition's log."""
+
+    partition: TopicPartition
+    size: int
+    """The bytes of the log's segments on this disk, without indexes and tiered storage."""
+    offset_lag: int
+    """How many offsets it is behind the high watermark or, if `is_future`, the current copy."""
+    is_future: bool
+    """Whether it is being copied here from another directory of the same broker."""
+
+
+@dataclass(frozen=True, slots=True)
+class LogDirDescription:
+    """One of a broker's log directories, and the replicas in it, in order of partition."""
+
+    broker: int
+    path: str
+    replicas: tuple[ReplicaInfo, ...]
+    total_bytes: int | None
+    """The size of the volume that holds the directory. It is None before Kafka 3.3."""
+    usable_bytes: int | None
+    """The free space on that volume. It is None before Kafka 3.3."""
+    error: KafkaError | None = None
+    """Why the broker cannot use the directory, as after a disk's failure. It has no `replicas`."""
+
+    @property
+    def size(self) -> int:
+        """The bytes of all `replicas` together."""
+        return sum(replica.size for replica in self.replicas)
 
 
 class _WireEnum(IntEnum):
@@ -169,6 +219,36 @@ class PartitionLag:
     member: GroupMember | None
     error: KafkaError | None = None
     """Why the partition's leader could not be asked. The offsets are then -1, and `lag` is 0."""
+
+
+@dataclass(frozen=True, slots=True)
+class TransactionListing:
+    """A transactional id, with `state` as in `TransactionDescription`."""
+
+    transactional_id: str
+    producer_id: int
+    state: str
+
+
+@dataclass(frozen=True, slots=True)
+class TransactionDescription:
+    """A transactional id and its current or latest transaction."""
+
+    transactional_id: str
+    state: str
+    """Kafka's word. An open transaction is "Ongoing". One that is ending is "PrepareCommit",
+    "PrepareAbort" or "PrepareEpochFence", and one that has ended is "CompleteCommit" or
+    "CompleteAbort". The state is "Empty" until a producer begins its first."""
+    producer_id: int
+    producer_epoch: int
+    timeout_ms: int
+    """How long a transaction may stay open before the coordinator aborts it."""
+    start_time_ms: int | None
+    """When the transaction began, in milliseconds since the epoch, or None if none has."""
+    partitions: tuple[TopicPartition, ...]
+    """The partitions that it holds open, in order. Offsets show as one of `__consumer_offsets`."""
+    coordinator: str
+    """The coordinator's address, as host:port."""
 
 
 class ResourceType(_WireEnum):

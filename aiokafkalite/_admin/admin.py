@@ -17,13 +17,18 @@ from ..admin import (
     ConfigEntry,
     GroupDescription,
     GroupListing,
+    LogDirDescription,
     PartitionLag,
+    PartitionReassignment,
     TopicDescription,
+    TransactionDescription,
+    TransactionListing,
 )
+from ..errors import KafkaError
 from ..metrics import NetworkMetrics
 from ..types import OffsetAndMetadata, Timeout, TopicPartition
 from . import acls as access
-from . import arguments, brokers, configs, groups, logs, topics
+from . import arguments, brokers, configs, groups, log_dirs, logs, replicas, topics, transactions
 from .call import Call
 from .core import AdminCore
 
@@ -33,7 +38,7 @@ Partitions: TypeAlias = TopicPartition | Iterable[TopicPartition]
 
 
 class Admin(BaseClient[ClientSettings, AdminCore]):
-    """Manages topics, settings, groups and ACLs.
+    """Manages topics, settings, replicas, groups and ACLs, and shows logs and transactions.
 
     Each call finds its broker, and retries what may pass until its `timeout` (by default
     `default_api_timeout_ms`). A change that times out or is cancelled may still take effect.
@@ -79,15 +84,15 @@ class Admin(BaseClient[ClientSettings, AdminCore]):
         Whatever is None is left to the cluster's defaults. An existing topic raises
         `TopicAlreadyExistsError`; with `exist_ok` it is left as it is, and the result is False.
         """
-        count = replicas = topics.BROKERS_CHOICE
+        count = copies = topics.BROKERS_CHOICE
         if partitions is not None:
             count = whole_number(partitions, "partitions", 1, 31)
         if replication_factor is not None:
-            replicas = whole_number(replication_factor, "replication_factor", 1, 15)
+            copies = whole_number(replication_factor, "replication_factor", 1, 15)
         given = {} if config is None else arguments.settings(config)
         settings = {key: value for key, value in given.items() if value is not None}
         async with self._call(timeout) as call:
-            return await topics.create(call, check_topic(name), count, replicas, settings, exist_ok)
+            return await topics.create(call, check_topic(name), count, copies, settings, exist_ok)
 
     async def add_partitions(
         self, name: str, total: int, *, timeout: Timeout | None = None
@@ -198,6 +203,71 @@ class Admin(BaseClient[ClientSettings, AdminCore]):
         async with self._call(timeout) as call:
             return await logs.delete_records(call, wanted)
 
+    async def describe_log_dirs(
+        self,
+        brokers: int | Iterable[int] | None = None,
+        *,
+        partitions: str | Partitions | None = None,
+        timeout: Timeout | None = None,
+    ) -> list[LogDirDescription]:
+        """Return the log directories of these brokers, or of all live ones, with each log's size.
+
+        They are in order of broker and path. `partitions`, which may be a topic's name, leaves
+        out all other logs. A directory that has failed has an `error`.
+        """
+        ids = None if brokers is None else arguments.brokers(brokers)
+        wanted = None if partitions is None else arguments.topic_or_partitions(partitions)
+        async with self._call(timeout) as call:
+            chosen = None if wanted is None else await logs.resolve(call, wanted)
+            return await log_dirs.describe(call, ids, chosen)
+
+    async def alter_partition_reassignments(
+        self,
+        reassignments: Mapping[TopicPartition, Sequence[int] | None],
+        *,
+        timeout: Timeout | None = None,
+    ) -> None:
+        """Start to move each partition to these brokers, of which the first is to be preferred.
+
+        It returns once the moves have begun, and `list_partition_reassignments` shows those that
+        have yet to end. None in place of the brokers cancels a partition's move, and raises
+        `NoReassignmentInProgressError` if it has none. A missing partition is refused before
+        anything changes. After any other refusal the rest go ahead, and the error says so.
+        """
+        wanted = arguments.reassignments(reassignments)
+        async with self._call(timeout) as call:
+            if wanted:
+                await replicas.reassign(call, wanted)
+
+    async def list_partition_reassignments(
+        self, partitions: Partitions | None = None, *, timeout: Timeout | None = None
+    ) -> dict[TopicPartition, PartitionReassignment]:
+        """Return the moves that are under way, of `partitions` or of all, in order."""
+        wanted = None if partitions is None else arguments.partitions(partitions)
+        async with self._call(timeout) as call:
+            return await replicas.list_reassignments(call, wanted)
+
+    async def elect_leaders(
+        self,
+        election_type: Literal["preferred", "unclean"] = "preferred",
+        partitions: str | Partitions | None = None,
+        *,
+        timeout: Timeout | None = None,
+    ) -> dict[TopicPartition, KafkaError | None]:
+        """Elect the leaders of these partitions, of the topic with this name, or of all topics.
+
+        A "preferred" election gives each partition to its first replica, if that is in sync. An
+        "unclean" one gives a partition without a leader to any live replica, and loses the
+        records that this replica lacks, so it needs `partitions`.
+
+        The result has None for each partition that got a new leader, and the error for each that
+        could not. A partition that needed no election is left out.
+        """
+        kind = arguments.election_type(election_type, partitions)
+        wanted = None if partitions is None else arguments.topic_or_partitions(partitions)
+        async with self._call(timeout) as call:
+            return await replicas.elect(call, kind, wanted)
+
     async def list_groups(self, *, timeout: Timeout | None = None) -> list[GroupListing]:
         """Return the groups that this principal may see, in order, once every broker answers."""
         async with self._call(timeout) as call:
@@ -252,6 +322,22 @@ class Admin(BaseClient[ClientSettings, AdminCore]):
             if wanted:
                 await group.alter_offsets(wanted)
 
+    async def delete_group_offsets(
+        self, group_id: str, partitions: str | Partitions, *, timeout: Timeout | None = None
+    ) -> None:
+        """Delete a group's offsets in these partitions, or in the topic with this name.
+
+        The group may go on reading other topics. Raises `GroupSubscribedToTopicError` while a
+        member subscribes to the topic, and `GroupIdNotFoundError` if there is no such group. If
+        one topic is refused, the offsets of others may have been deleted. A share group must
+        have no members, and forgets only whole topics.
+        """
+        wanted = arguments.topic_or_partitions(partitions)
+        async with self._call(timeout) as call:
+            group = _group(call, group_id)
+            if wanted:
+                await group.delete_offsets(await logs.resolve(call, wanted))
+
     async def group_lag(
         self, group_id: str, *, timeout: Timeout | None = None
     ) -> dict[TopicPartition, PartitionLag]:
@@ -262,6 +348,29 @@ class Admin(BaseClient[ClientSettings, AdminCore]):
         """
         async with self._call(timeout) as call:
             return await _group(call, group_id).lag()
+
+    async def list_transactions(
+        self, states: str | Iterable[str] | None = None, *, timeout: Timeout | None = None
+    ) -> list[TransactionListing]:
+        """Return the transactional ids that this principal may see, in order (Kafka 3.0).
+
+        `states` keeps only the ids in those states, so "Ongoing" gives the open transactions.
+        `TransactionDescription.state` has the other names. Every live broker must answer.
+        """
+        wanted = None if states is None else arguments.texts(states, "A state")
+        async with self._call(timeout) as call:
+            return await transactions.list_all(call, wanted)
+
+    async def describe_transactions(
+        self, transactional_ids: str | Iterable[str], *, timeout: Timeout | None = None
+    ) -> dict[str, TransactionDescription]:
+        """Return each id's state, and its transaction's start and partitions (Kafka 3.0).
+
+        Raises `TransactionalIdNotFoundError` if the cluster does not know one of the ids.
+        """
+        wanted = arguments.texts(transactional_ids, "A transactional id")
+        async with self._call(timeout) as call:
+            return await transactions.describe(call, wanted)
 
     async def create_acls(
         self, acls: Acl | Iterable[Acl], *, timeout: Timeout | None = None

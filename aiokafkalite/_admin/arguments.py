@@ -1,6 +1,6 @@
 """Checks of what the admin's calls are given. No message quotes a setting's value."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TypeVar
 
@@ -19,6 +19,7 @@ from ..admin import (
 from ..errors import ArgumentError, ArgumentTypeError
 from ..types import TopicPartition
 from .configs import Resource
+from .replicas import ElectionType
 
 T = TypeVar("T")
 
@@ -40,10 +41,37 @@ def text(value: object, name: str, *, may_be_empty: bool = False) -> str:
     return value
 
 
+def texts(value: object, name: str) -> list[str]:
+    return sorted({text(each, name) for each in _one_or_many(value)})
+
+
 def partitions(value: object) -> list[TopicPartition]:
     """Accept one partition, or a collection of them."""
     is_pair = isinstance(value, tuple) and value and isinstance(value[0], str)
     return sorted(set(map(one_partition, [value] if is_pair else _one_or_many(value))))
+
+
+def topic_or_partitions(value: object) -> str | list[TopicPartition]:
+    return check_topic(value) if isinstance(value, str) else partitions(value)
+
+
+def brokers(value: object) -> list[int]:
+    return sorted(set(map(_broker, _one_or_many(value))))
+
+
+def reassignments(value: object) -> dict[TopicPartition, tuple[int, ...] | None]:
+    if not isinstance(value, Mapping):
+        raise _wrong_type("reassignments", "a mapping from TopicPartition to broker ids", value)
+    given = {one_partition(tp): each for tp, each in value.items()}
+    return {tp: None if each is None else _replicas(tp, each) for tp, each in given.items()}
+
+
+def election_type(value: object, partitions: object) -> ElectionType:
+    if value not in ("preferred", "unclean"):
+        raise ArgumentError(f"election_type must be 'preferred' or 'unclean', not {value!r:.100}")
+    if value == "unclean" and partitions is None:
+        raise ArgumentError("An unclean election can lose records, so name its topic or partitions")
+    return ElectionType.UNCLEAN if value == "unclean" else ElectionType.PREFERRED
 
 
 def per_partition(value: object, check: Callable[[object], T]) -> dict[TopicPartition, T]:
@@ -121,6 +149,20 @@ def deletion_filters(value: object) -> list[Acl | AclFilter]:
             "An empty AclFilter would delete every ACL; for that, pass describe_acls()'s result"
         )
     return filters
+
+
+def _broker(value: object) -> int:
+    return whole_number(value, "A broker's id", 0, 31)
+
+
+def _replicas(partition: TopicPartition, value: object) -> tuple[int, ...]:
+    name = f"The replicas of {partition}"
+    if not isinstance(value, Sequence) or isinstance(value, str | bytes):
+        raise _wrong_type(name, "a list of broker ids, or None to cancel its move", value)
+    ids = tuple(map(_broker, value))
+    if not ids or len(set(ids)) < len(ids):
+        raise ArgumentError(f"{name} must be one or more different brokers, not {ids!r:.100}")
+    return ids
 
 
 def _check_fields(acl: Acl | AclFilter) -> None:

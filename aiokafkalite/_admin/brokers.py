@@ -5,8 +5,8 @@ import asyncio
 from .._net.pool import CONTROL
 from .._runtime.waiting import now
 from ..admin import BrokerDescription
-from ..errors import ArgumentError, KafkaError, KafkaTimeoutError
-from .call import Call
+from ..errors import KafkaError, KafkaTimeoutError
+from .call import Call, broker_in
 
 _RELEASES = {
     "4.4": (42, 3),  # DeleteGroups
@@ -33,10 +33,8 @@ _RELEASES = {
 
 
 async def describe(call: Call, broker: int) -> BrokerDescription:
-    nodes = (await call.retry(f"looking up broker {broker}", call.metadata)).brokers
-    if broker not in nodes:
-        raise ArgumentError(f"There is no live broker {broker}; the live ones are {sorted(nodes)}")
-    pool, node = call.router.pool, nodes[broker]
+    snapshot = await call.retry(f"looking up broker {broker}", call.metadata)
+    pool, node = call.router.pool, broker_in(snapshot, broker)
     try:
         async with asyncio.timeout(call.deadline - now()):
             # A listener that wants SASL greets anybody, so only an answer shows that all is well.

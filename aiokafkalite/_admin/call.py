@@ -15,6 +15,7 @@ from .._protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
 from .._runtime.tasks import TaskGroup
 from .._runtime.waiting import Backoff, now
 from ..errors import (
+    ArgumentError,
     BrokerError,
     BrokerNetworkError,
     KafkaConnectionError,
@@ -28,6 +29,7 @@ from ..errors import (
 )
 
 R = TypeVar("R")
+T = TypeVar("T")
 
 _SPREAD_TIMEOUT = 3.0
 """How long a change that has been made may take to show on every broker, before we go on."""
@@ -154,20 +156,20 @@ class Call:
                 await on_each((await self.metadata()).brokers.values(), poll)
 
 
-async def on_each(nodes: Iterable[Node], ask: Callable[[Node], Awaitable[R]]) -> list[R]:
-    """Ask all of `nodes` at once. When all have ended, raise the gravest error, if any."""
+async def on_each(subjects: Iterable[T], ask: Callable[[T], Awaitable[R]]) -> list[R]:
+    """Ask for all `subjects` at once. When all have ended, raise the gravest error, if any."""
     results: list[R] = []
     errors: list[KafkaError] = []
 
-    async def run(node: Node) -> None:
+    async def run(subject: T) -> None:
         try:
-            results.append(await ask(node))
+            results.append(await ask(subject))
         except KafkaError as error:
             errors.append(error)
 
     async with TaskGroup() as group:
-        for node in nodes:
-            group.start_soon(run, node)
+        for subject in subjects:
+            group.start_soon(run, subject)
     if errors:
         raise min(errors, key=is_retriable)
     return results
@@ -183,6 +185,13 @@ def only(results: list[R]) -> R:
     if len(results) != 1:
         raise ProtocolError(f"The broker sent {len(results)} results for a request with one part")
     return results[0]
+
+
+def broker_in(snapshot: Snapshot, broker: int) -> Node:
+    if broker not in snapshot.brokers:
+        live = sorted(snapshot.brokers)
+        raise ArgumentError(f"There is no live broker {broker}; the live ones are {live}")
+    return snapshot.brokers[broker]
 
 
 def topic_in(snapshot: Snapshot, name: str) -> Topic:

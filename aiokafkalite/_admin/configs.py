@@ -13,8 +13,8 @@ from .._protocol.messages.incremental_alter_configs import (
     IncrementalAlterConfigsRequest,
 )
 from ..admin import ConfigEntry, ConfigSource
-from ..errors import ArgumentError, KafkaError
-from .call import Call, check, only, topic_in
+from ..errors import KafkaError
+from .call import Call, broker_in, check, only, topic_in
 
 _TOPIC, _BROKER, _GROUP = 2, 4, 32
 _SET, _DELETE = 0, 1
@@ -88,10 +88,7 @@ async def alter(call: Call, resource: Resource, changes: Mapping[str, str | None
 
 async def _broker(call: Call, resource: Resource) -> Node:
     """Return the broker itself: no other knows or checks its settings."""
-    brokers = (await call.metadata()).brokers
-    if int(resource.name) not in brokers:
-        raise ArgumentError(f"There is no live {resource}; the live ones are {sorted(brokers)}")
-    return brokers[int(resource.name)]
+    return broker_in(await call.metadata(), int(resource.name))
 
 
 async def _read(call: Call, node: Node | None, resource: Resource) -> dict[str, ConfigEntry]:

@@ -4,7 +4,14 @@ import logging
 from collections.abc import Collection, Iterable, Mapping
 
 from .._cluster.coordinator import Coordinator, CoordinatorType
-from .._cluster.offsets import EARLIEST, LATEST, by_topic, fetch_committed, list_available_offsets
+from .._cluster.offsets import (
+    EARLIEST,
+    LATEST,
+    by_topic,
+    fetch_committed,
+    list_available_offsets,
+    numbers_by_topic,
+)
 from .._codes import ErrorCode
 from .._net.pool import LOOKUPS, Node
 from .._protocol.consumer_protocol import decode_assignment
@@ -15,6 +22,11 @@ from .._protocol.messages.offset_commit import (
     OffsetCommitRequest,
     OffsetCommitRequestPartition,
     OffsetCommitRequestTopic,
+)
+from .._protocol.messages.offset_delete import (
+    OffsetDeleteRequest,
+    OffsetDeleteRequestPartition,
+    OffsetDeleteRequestTopic,
 )
 from .._runtime.waiting import now
 from ..admin import GroupDescription, GroupListing, GroupMember, PartitionLag
@@ -84,16 +96,8 @@ class Group:
             if not (is_repeat and result.error_code == ErrorCode.GROUP_ID_NOT_FOUND):
                 self._check(result.error_code, result.error_message)
 
-        async def exists() -> bool:
-            try:
-                return bool(await self._describe())
-            except BrokerError as error:
-                if error.retriable:
-                    raise
-                return False  # The deletion decides: it also knows streams groups.
-
         # After a lost reply, only this tells a group that we deleted from one that never was.
-        existed = await call.retry(doing, exists)
+        existed = await call.retry(doing, self._exists)
         await call.retry(doing, attempt)
 
     async def offsets(
@@ -138,10 +142,44 @@ class Group:
                 await share_groups.alter_offsets(self._call, self._coordinator, self._id, offsets)
                 return
             for tp in offsets:
-                self._check_commit(tp, codes.get(tp))
+                self._check_partition(tp, codes.get(tp))
 
         await logs.require(self._call, offsets)
         await self._call.retry(f"changing the offsets of the group {self._id!r}", attempt)
+
+    async def delete_offsets(self, partitions: Collection[TopicPartition]) -> None:
+        call, coordinator = self._call, self._coordinator
+        topics = [
+            OffsetDeleteRequestTopic(
+                name=name,
+                partitions=[OffsetDeleteRequestPartition(partition_index=i) for i in indexes],
+            )
+            for name, indexes in numbers_by_topic(partitions).items()
+        ]
+
+        async def attempt() -> None:
+            connection = await coordinator.connect()
+            with call.changing():
+                request = OffsetDeleteRequest(group_id=self._id, topics=topics)
+                response = await coordinator.send(connection, request)
+            if response.error_code == ErrorCode.GROUP_ID_NOT_FOUND:
+                if await share_groups.describe(coordinator, self._id):
+                    await share_groups.delete_offsets(call, coordinator, self._id, partitions)
+                    return
+                if existed and call.in_doubt:
+                    return  # A group without members expires once its last offset has gone.
+            self._check(response.error_code)
+            codes = {
+                (t.name, p.partition_index): p.error_code
+                for t in response.topics
+                for p in t.partitions
+            }
+            for tp in partitions:
+                self._check_partition(tp, codes.get(tp))
+
+        doing = f"deleting offsets of the group {self._id!r}"
+        existed = await call.retry(doing, self._exists)
+        await call.retry(doing, attempt)
 
     async def lag(self) -> dict[TopicPartition, PartitionLag]:
         group = await self.describe()
@@ -204,6 +242,14 @@ class Group:
 
         return await self._call.retry(f"looking up the topics of the group {self._id!r}", attempt)
 
+    async def _exists(self) -> bool:
+        try:
+            return bool(await self._describe())
+        except BrokerError as error:
+            if error.retriable:
+                raise
+            return False  # The deletion decides: it also knows streams groups.
+
     async def _describe(self) -> GroupDescription:
         try:
             return await self._describe_consumer() or await self._describe_classic()
@@ -262,7 +308,7 @@ class Group:
         if code:
             raise self._coordinator.error(code, detail)
 
-    def _check_commit(self, tp: TopicPartition, code: int | None) -> None:
+    def _check_partition(self, tp: TopicPartition, code: int | None) -> None:
         if code is None:
             raise ProtocolError(f"The coordinator of {self._id!r} left {tp} out of its reply")
         if code in _HAS_MEMBERS:

@@ -31,6 +31,19 @@ async def require(call: Call, partitions: Collection[TopicPartition]) -> None:
     await call.retry("looking up partitions", attempt)
 
 
+async def resolve(call: Call, wanted: str | list[TopicPartition]) -> list[TopicPartition]:
+    """Return all the partitions of a topic, or else those given, if they exist."""
+    if not isinstance(wanted, str):
+        await require(call, wanted)
+        return wanted
+
+    async def count() -> int:
+        return len(topic_in(await call.metadata([wanted]), wanted).partitions)
+
+    total = await call.retry("looking up partitions", count)
+    return [TopicPartition(wanted, index) for index in range(total)]
+
+
 async def offsets_at(
     call: Call, partitions: Collection[TopicPartition], time: int
 ) -> dict[TopicPartition, int]:

@@ -1,20 +1,21 @@
 """The requests that only share groups answer (KIP-932). Each function makes one attempt."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from .._cluster.coordinator import Coordinator
-from .._cluster.offsets import by_topic
+from .._cluster.offsets import by_topic, numbers_by_topic
 from .._codes import ErrorCode
 from .._protocol.messages import alter_share_group_offsets as alter
+from .._protocol.messages import delete_share_group_offsets as delete
 from .._protocol.messages import share_group_describe
 from .._protocol.messages.describe_share_group_offsets import (
     DescribeShareGroupOffsetsRequest,
     DescribeShareGroupOffsetsRequestGroup,
 )
-from ..errors import BrokerError, ProtocolError
+from ..errors import ArgumentError, BrokerError, ProtocolError
 from ..types import OffsetAndMetadata, TopicPartition
-from .call import Call, check, only
+from .call import Call, check, only, topic_in
 
 _OF_THE_STATE = (
     ErrorCode.NOT_COORDINATOR,
@@ -100,6 +101,33 @@ async def alter_offsets(
         if tp not in results:
             raise ProtocolError(f"The coordinator of {group_id!r} left {tp} out of its reply")
         check(results[tp].error_code, f"{coordinator.subject}, {tp}", results[tp].error_message)
+
+
+async def delete_offsets(
+    call: Call, coordinator: Coordinator, group_id: str, partitions: Collection[TopicPartition]
+) -> None:
+    wanted = numbers_by_topic(partitions)
+    snapshot = await call.metadata(wanted)
+    for name, indexes in wanted.items():
+        if len(indexes) < len(topic_in(snapshot, name).partitions):
+            raise ArgumentError(
+                f"{group_id!r} is a share group, which forgets only whole topics: "
+                f"pass {name!r} in place of some of its partitions"
+            )
+    topics = [delete.DeleteShareGroupOffsetsRequestTopic(topic_name=name) for name in wanted]
+    connection = await coordinator.connect()
+    with call.changing():
+        request = delete.DeleteShareGroupOffsetsRequest(group_id=group_id, topics=topics)
+        response = await coordinator.send(connection, request)
+    if response.error_code:
+        raise coordinator.error(response.error_code, response.error_message)
+    results = {each.topic_name: each for each in response.responses}
+    for name in wanted:
+        if name not in results:
+            raise ProtocolError(f"The coordinator of {group_id!r} left {name!r} out of its reply")
+        # The topic exists, so this is how the group says that it has no offsets there.
+        if (code := results[name].error_code) != ErrorCode.UNKNOWN_TOPIC_OR_PARTITION:
+            check(code, f"{coordinator.subject}, topic {name!r}", results[name].error_message)
 
 
 def _known(number: int) -> int | None:

@@ -337,12 +337,32 @@ class MemberIdRequiredError(BrokerError, code=ErrorCode.MEMBER_ID_REQUIRED):
     """The member must join again with the id that it was given."""
 
 
+class PreferredLeaderNotAvailableError(
+    BrokerError, code=ErrorCode.PREFERRED_LEADER_NOT_AVAILABLE, retriable=True
+):
+    """The partition's first replica is down or out of sync; elect it once it has caught up."""
+
+
 class GroupMaxSizeReachedError(BrokerError, code=ErrorCode.GROUP_MAX_SIZE_REACHED):
     """The group is full; raise the broker's limit or run fewer members."""
 
 
 class FencedInstanceIdError(BrokerError, code=ErrorCode.FENCED_INSTANCE_ID):
     """Another consumer took over this group_instance_id; give each its own."""
+
+
+class EligibleLeadersNotAvailableError(
+    BrokerError, code=ErrorCode.ELIGIBLE_LEADERS_NOT_AVAILABLE, retriable=True
+):
+    """No replica of the partition is running; start a broker that has one."""
+
+
+class ElectionNotNeededError(BrokerError, code=ErrorCode.ELECTION_NOT_NEEDED, retriable=True):
+    """The partition already has the leader that the election would give it."""
+
+
+class NoReassignmentInProgressError(BrokerError, code=ErrorCode.NO_REASSIGNMENT_IN_PROGRESS):
+    """The partition is not being moved; to undo a finished move, assign its old replicas."""
 
 
 class GroupSubscribedToTopicError(BrokerError, code=ErrorCode.GROUP_SUBSCRIBED_TO_TOPIC):
@@ -373,6 +393,10 @@ class UnknownTopicIdError(BrokerError, code=ErrorCode.UNKNOWN_TOPIC_ID, retriabl
 
 class InconsistentTopicIdError(BrokerError, code=ErrorCode.INCONSISTENT_TOPIC_ID, retriable=True):
     """The topic was deleted and created again."""
+
+
+class TransactionalIdNotFoundError(BrokerError, code=ErrorCode.TRANSACTIONAL_ID_NOT_FOUND):
+    """No producer has used this transactional id, or it has expired; check the name."""
 
 
 class FetchSessionTopicIdError(

@@ -10,7 +10,7 @@ from ._client import BaseClient, Client, blocking
 
 
 class Admin(BaseClient[AsyncAdmin]):
-    """Manages topics, settings, groups and ACLs, as `aiokafkalite.Admin` does.
+    """Manages topics, settings, replicas, groups and ACLs, as `aiokafkalite.Admin` does.
 
     It starts on first use, and afresh in a forked child. Any number of threads may call it.
     """
@@ -37,12 +37,19 @@ class Admin(BaseClient[AsyncAdmin]):
     alter_configs = blocking(AsyncAdmin.alter_configs)
     list_offsets = blocking(AsyncAdmin.list_offsets)
     delete_records = blocking(AsyncAdmin.delete_records)
+    describe_log_dirs = blocking(AsyncAdmin.describe_log_dirs)
+    alter_partition_reassignments = blocking(AsyncAdmin.alter_partition_reassignments)
+    list_partition_reassignments = blocking(AsyncAdmin.list_partition_reassignments)
+    elect_leaders = blocking(AsyncAdmin.elect_leaders)
     list_groups = blocking(AsyncAdmin.list_groups)
     describe_group = blocking(AsyncAdmin.describe_group)
     delete_group = blocking(AsyncAdmin.delete_group)
     group_offsets = blocking(AsyncAdmin.group_offsets)
     alter_group_offsets = blocking(AsyncAdmin.alter_group_offsets)
+    delete_group_offsets = blocking(AsyncAdmin.delete_group_offsets)
     group_lag = blocking(AsyncAdmin.group_lag)
+    list_transactions = blocking(AsyncAdmin.list_transactions)
+    describe_transactions = blocking(AsyncAdmin.describe_transactions)
     create_acls = blocking(AsyncAdmin.create_acls)
     describe_acls = blocking(AsyncAdmin.describe_acls)
     delete_acls = blocking(AsyncAdmin.delete_acls)

@@ -8,12 +8,14 @@ from enum import StrEnum
 from typing import TypeVar
 
 from aiokafkalite._codes import ErrorCode
+from aiokafkalite._protocol.consumer_protocol import decode_subscription
 from aiokafkalite._protocol.messages.join_group import (
     JoinGroupRequest,
     JoinGroupResponse,
     JoinGroupResponseMember,
 )
 from aiokafkalite._protocol.messages.sync_group import SyncGroupRequest, SyncGroupResponse
+from aiokafkalite.errors import ProtocolError
 from aiokafkalite.testing._refusal import Refusal, require
 from aiokafkalite.testing._timer import Timer
 
@@ -155,6 +157,13 @@ class ClassicGroup:
         if not is_transactional:
             require(self.state is not Phase.SYNCING, ErrorCode.REBALANCE_IN_PROGRESS)
             self._renew(member)
+
+    def is_subscribed_to(self, topic: str) -> bool:
+        offers = (data for member in self.members.values() for data in member.protocols.values())
+        try:
+            return any(topic in decode_subscription(data).topics for data in offers)
+        except ProtocolError:
+            return True  # Kafka too assumes so of a subscription that it cannot read.
 
     def hand_over(self) -> None:
         """Move to another coordinator, which keeps the members and gives each a new session."""

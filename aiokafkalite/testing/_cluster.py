@@ -167,6 +167,13 @@ class Cluster:
         partition.log.begin_epoch(partition.leader_epoch)
         self.changed.notify()
 
+    def reassign(self, partition: Partition, replicas: list[int]) -> None:
+        """Move a partition at once. Its leader stays, if that is one of the new replicas."""
+        partition.replicas = replicas
+        if partition.leader not in replicas:
+            self.elect(partition, self._candidate(partition))
+        self.changed.notify()
+
     def set_live(self, node: int, is_live: bool) -> None:
         """Move leadership off a node that goes down, or to one that returns where none leads."""
         self.nodes[node].is_live = is_live

@@ -100,6 +100,9 @@ class ConsumerGroup:
         member.revocation.cancel()
         self._update_target()
 
+    def is_subscribed_to(self, topic: str) -> bool:
+        return any(each.name == topic for m in self.members.values() for each in self._topics(m))
+
     def hand_over(self) -> None:
         """Move to another coordinator, which keeps the members and gives each a new session."""
         for member in self.members.values():

@@ -20,6 +20,10 @@ class Log:
         first_open = min(self.producers.open_transactions.values(), default=self.end_offset)
         return max(first_open, self.start_offset)
 
+    @property
+    def size(self) -> int:
+        return sum(len(batch.data) for batch in self._batches)
+
     def readable_end(self, read_committed: bool) -> int:
         return self.last_stable_offset if read_committed else self.end_offset
 

@@ -1,8 +1,9 @@
 """The transaction coordinator. Markers are written at once, so nothing is ever half ended."""
 
 import itertools
+import time
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum
 
 from aiokafkalite._codes import ErrorCode
 from aiokafkalite.testing._batches import Marker, marker_batch
@@ -16,10 +17,10 @@ _LAST_EPOCH = 32766
 
 
 class _Status(Enum):
-    EMPTY = auto()
-    ONGOING = auto()
-    COMMITTED = auto()
-    ABORTED = auto()
+    EMPTY = "Empty"
+    ONGOING = "Ongoing"
+    COMMITTED = "CompleteCommit"
+    ABORTED = "CompleteAbort"
 
 
 @dataclass(eq=False)
@@ -30,6 +31,7 @@ class Transaction:
     epoch: int = -1
     previous: tuple[int, int] | None = None  # the id and epoch that a retry would still carry
     timeout_ms: int = 0
+    start_time_ms: int = -1
     status: _Status = _Status.EMPTY
     partitions: set[Partition] = field(default_factory=set)
     group_ids: set[str] = field(default_factory=set)
@@ -44,15 +46,15 @@ class Transactions:
     def __init__(self, cluster: Cluster, groups: dict[str, Group]) -> None:
         self._cluster = cluster
         self._groups = groups
-        self._by_id: dict[str, Transaction] = {}
+        self.by_id: dict[str, Transaction] = {}
         self.producer_ids = itertools.count()
 
     def initialize(self, name: str, timeout_ms: int, held: tuple[int, int] | None) -> Transaction:
         """Start a new epoch, which fences earlier ones. `held` is what the caller had (KIP-360)."""
-        if name not in self._by_id:
-            self._by_id[name] = Transaction(next(self.producer_ids))
+        if name not in self.by_id:
+            self.by_id[name] = Transaction(next(self.producer_ids))
             held = None
-        transaction = self._by_id[name]
+        transaction = self.by_id[name]
         is_retry = held is not None and held == transaction.previous
         is_same_producer = held is None or is_retry or held[0] == transaction.producer_id
         require(is_same_producer, ErrorCode.PRODUCER_FENCED)
@@ -65,6 +67,7 @@ class Transactions:
             transaction.previous = held
         self._renew_exhausted_id(transaction)
         transaction.status, transaction.timeout_ms = _Status.EMPTY, timeout_ms
+        transaction.start_time_ms = -1
         return transaction
 
     def current(self, name: str | None, producer_id: int, epoch: int) -> Transaction:
@@ -78,6 +81,7 @@ class Transactions:
         """Add a partition, or the offsets of a group. The first addition starts the clock."""
         if transaction.status is not _Status.ONGOING:
             transaction.status = _Status.ONGOING
+            transaction.start_time_ms = time.time_ns() // 1_000_000
             transaction.timer.start(transaction.timeout_ms, lambda: self._fence(transaction))
         if isinstance(target, str):
             transaction.group_ids.add(target)
@@ -132,9 +136,9 @@ class Transactions:
         return transaction
 
     def _named(self, name: str | None) -> Transaction:
-        if name is None or name not in self._by_id:
+        if name is None or name not in self.by_id:
             raise Refusal(ErrorCode.INVALID_PRODUCER_ID_MAPPING)
-        return self._by_id[name]
+        return self.by_id[name]
 
     def _fence(self, transaction: Transaction) -> None:
         """Abort on the coordinator's own initiative: a timeout, or a successor."""

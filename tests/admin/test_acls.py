@@ -136,6 +136,22 @@ async def test_the_right_to_create_is_enough_to_create(root, alice):
     assert await root.create_topic(topic, exist_ok=True) is False
 
 
+async def test_moves_and_elections_need_only_the_right_to_alter_the_cluster(root, alice):
+    topic = unique_name()
+    await root.create_topic(topic)
+    tp, replicas = (topic, 0), (await root.describe_topic(topic)).partitions[0].replicas
+    changes = (
+        lambda: alice.alter_partition_reassignments({tp: replicas}),
+        lambda: alice.elect_leaders("preferred", tp),
+    )
+    for call in (*changes, alice.list_partition_reassignments, alice.describe_log_dirs):
+        with pytest.raises(errors.ClusterAuthorizationFailedError):
+            await call()
+    cluster = ResourceType.CLUSTER, "kafka-cluster"
+    await root.create_acls(Acl("User:alice", AclOperation.ALTER, *cluster))
+    assert [await call() for call in changes] == [None, {}]
+
+
 async def test_a_cluster_without_an_authorizer_says_so(real_broker):
     async with Admin(bootstrap_servers=real_broker.bootstrap_servers) as admin:
         for call in (admin.create_acls, admin.describe_acls, admin.delete_acls):

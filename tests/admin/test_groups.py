@@ -179,3 +179,33 @@ async def test_lag_marks_a_partition_that_cannot_be_asked(
     kind = errors.KafkaTimeoutError if fault == "silent" else errors.LeaderNotAvailableError
     assert isinstance(lags[bad].error, kind)
     assert "unknown in 1 of its 2 partitions" in caplog.text
+
+
+@protocols
+async def test_offsets_are_deleted_in_topics_that_no_member_reads(broker, admin, group, protocol):
+    old, read = await broker.create_topic(3), TopicPartition(await broker.create_topic(), 0)
+    a, b, c = (TopicPartition(old, index) for index in range(3))
+    with pytest.raises(errors.GroupIdNotFoundError, match=group):
+        await admin.delete_group_offsets(group, old)
+    await admin.alter_group_offsets(group, dict.fromkeys([a, b, read], 0))
+    async with member(broker, read.topic, group, protocol) as consumer:
+        await consumer.wait_for_assignment()
+        with pytest.raises(errors.GroupSubscribedToTopicError, match=f"{group}.*{read}"):
+            await admin.delete_group_offsets(group, read.topic)
+        with pytest.raises(errors.UnknownTopicOrPartitionError):
+            await admin.delete_group_offsets(group, [a, (old, 3)])
+        await admin.delete_group_offsets(group, [])
+        await admin.delete_group_offsets(group, [b, c])
+        assert (await admin.group_offsets(group)).keys() == {a, read}
+        await admin.delete_group_offsets(group, old)
+        seen = broker.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
+        assert [each.topic for each in (await witness(seen)).topic_partitions] == [read.topic]
+
+
+async def test_offsets_are_deleted_through_a_lost_reply(broker, proxy, proxied, group):
+    tp = TopicPartition(await broker.create_topic(), 0)
+    await proxied.alter_group_offsets(group, {tp: 0})
+    proxy.drop_reply("OffsetDelete")
+    await proxied.delete_group_offsets(group, tp)
+    assert len(proxy.requests("OffsetDelete")) == 2
+    assert await proxied.group_offsets(group) == {}

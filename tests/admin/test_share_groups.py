@@ -62,3 +62,19 @@ async def test_the_life_of_a_share_group(admin, broker):
     await admin.delete_group(group)
     with pytest.raises(GroupIdNotFoundError):
         await admin.describe_group(group)
+
+
+async def test_a_share_group_forgets_whole_topics(admin, broker):
+    queue = await make_queue(broker, 1)
+    group, partition = queue.group, TopicPartition(queue.topic, 0)
+    async with queue.member() as consumer:
+        consumer.accept(await read(consumer, 1))
+        with pytest.raises(NonEmptyGroupError):
+            await admin.delete_group_offsets(group, queue.topic)
+    assert partition in await admin.group_offsets(group)
+    await broker.add_partitions(queue.topic, 2)
+    with pytest.raises(ArgumentError, match="whole topics"):
+        await admin.delete_group_offsets(group, partition)
+    for _ in range(2):
+        await admin.delete_group_offsets(group, queue.topic)
+        assert await admin.group_offsets(group) == {}

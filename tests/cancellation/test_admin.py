@@ -5,13 +5,13 @@ from functools import partial
 
 import pytest
 
-from aiokafkalite import Admin, TopicPartition
+from aiokafkalite import Admin, Producer, TopicPartition
 from aiokafkalite.admin import Acl, AclOperation, ResourceType
 from aiokafkalite.errors import BrokerError, GroupIdNotFoundError
 from tests.cancellation.driver import covers, sweep
 from tests.consumer.helpers import write
 
-TOPIC, GROUP = "orders", "billing"
+TOPIC, GROUP, PAYER = "orders", "billing", "payer"
 PLACE = TopicPartition(TOPIC, 0)
 ACL = Acl("User:reader", AclOperation.READ, ResourceType.TOPIC, TOPIC)
 
@@ -19,6 +19,7 @@ ACL = Acl("User:reader", AclOperation.READ, ResourceType.TOPIC, TOPIC)
 REPEATABLE = {
     "alter_configs": [TOPIC, {"retention.ms": "1000"}],
     "alter_group_offsets": [GROUP, {PLACE: 2}],
+    "alter_partition_reassignments": [{PLACE: [1]}],
     "create_acls": [ACL],
     "delete_acls": [ACL],
     "delete_records": [{PLACE: 1}],
@@ -26,13 +27,18 @@ REPEATABLE = {
     "describe_cluster": [],
     "describe_configs": [TOPIC],
     "describe_group": [GROUP],
+    "describe_log_dirs": [],
     "describe_topic": [TOPIC],
     "describe_topics": [],
+    "describe_transactions": [PAYER],
+    "elect_leaders": ["preferred", TOPIC],
     "group_lag": [GROUP],
     "group_offsets": [GROUP],
     "list_groups": [],
     "list_offsets": [[PLACE], "latest"],
+    "list_partition_reassignments": [],
     "list_topics": [],
+    "list_transactions": [],
 }
 
 
@@ -43,6 +49,8 @@ async def make(embedded_broker):
     await write(embedded_broker, await embedded_broker.create_topic(name=TOPIC), 3)
     async with make() as admin:
         await admin.alter_group_offsets(GROUP, {PLACE: 1})
+    async with Producer(**make.keywords, transactional_id=PAYER):
+        pass
     return make
 
 
@@ -89,3 +97,13 @@ async def test_a_cancelled_deletion_of_a_group_may_be_made_again(make):
             with contextlib.suppress(GroupIdNotFoundError):
                 await admin.delete_group(str(cut))
             assert [group.group_id for group in await admin.list_groups()] == [GROUP], cut
+
+
+@covers("Admin.delete_group_offsets")
+async def test_a_cancelled_deletion_of_offsets_may_be_made_again(make):
+    for cut in sweep():
+        async with make() as admin:
+            await admin.alter_group_offsets(GROUP, {PLACE: 1})
+            await cut(partial(admin.delete_group_offsets, GROUP, TOPIC))
+            await admin.delete_group_offsets(GROUP, TOPIC)
+            assert await admin.group_offsets(GROUP) == {}, cut

@@ -61,7 +61,10 @@ class Codecs:
         if _is_number_array(field):
             return [f"{target} = {reader}.{field.type}_array()"]
         if field.is_array:
-            item = _read_value(field.type, reader, nullable=False)
+            if field.type in FIXED_FORMATS:
+                item = f"{reader}.unpack({self._layout(run)})[0]"
+            else:
+                item = _read_value(field.type, reader, nullable=False)
             if not field.nullable_versions:
                 return [f"{target} = [{item} for _ in range({reader}.count())]"]
             return [
@@ -85,6 +88,8 @@ class Codecs:
         if field.is_array:
             item = f"{field.name}_item"
             loop = f"for {item} in {writer}.array({value}):"
+            if field.type in FIXED_FORMATS:
+                return [*lines, loop, *indent([f"{writer}.pack({self._layout(run)}, {item})"])]
             return [*lines, loop, *indent([_write_value(field.type, writer, item)])]
         if field.type == "records" and not field.nullable_versions:
             value += ' or b""'
@@ -129,8 +134,6 @@ def _read_value(kind: str, reader: str, nullable: bool) -> str:
         return f"{reader}.records()"
     if kind in _READS:
         return f"{reader}.{'nullable_' if nullable else ''}{_READS[kind]}()"
-    if kind in FIXED_FORMATS:
-        raise ValueError(f"This kind of array of {kind} is not supported")
     read = f"read_{snake_case(kind)}({reader}, version)"
     return f"{read} if {reader}.present() else None" if nullable else read
 

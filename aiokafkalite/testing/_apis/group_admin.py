@@ -1,4 +1,4 @@
-"""ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups."""
+"""ListGroups, DescribeGroups, ConsumerGroupDescribe, DeleteGroups and OffsetDelete."""
 
 from collections.abc import Iterable
 
@@ -8,6 +8,7 @@ from aiokafkalite._protocol.messages import (
     delete_groups,
     describe_groups,
     list_groups,
+    offset_delete,
 )
 from aiokafkalite.testing._call import Call, Handlers, reporting
 from aiokafkalite.testing._classic_group import ClassicGroup, Phase
@@ -15,6 +16,7 @@ from aiokafkalite.testing._cluster import CLIENT_HOST, Partition
 from aiokafkalite.testing._consumer_group import ConsumerGroup, by_topic
 from aiokafkalite.testing._groups import Membership
 from aiokafkalite.testing._refusal import Refusal, require
+from aiokafkalite.testing._share_group import ShareGroup
 
 _CONSUMER_MEMBER = 1
 
@@ -151,9 +153,33 @@ def _delete_groups(
     return response
 
 
+def _offset_delete(
+    call: Call, request: offset_delete.OffsetDeleteRequest
+) -> offset_delete.OffsetDeleteResponse:
+    response = offset_delete.OffsetDeleteResponse()
+    with reporting(response):
+        group = _membership(call, request.group_id)
+        if group is None or isinstance(group, ShareGroup):
+            raise Refusal(ErrorCode.GROUP_ID_NOT_FOUND)
+        require(not group.members or group.protocol_type == "consumer", ErrorCode.NON_EMPTY_GROUP)
+        for wanted in request.topics:
+            topic = offset_delete.OffsetDeleteResponseTopic(name=wanted.name)
+            response.topics.append(topic)
+            is_subscribed = group.is_subscribed_to(wanted.name)
+            for index in (each.partition_index for each in wanted.partitions):
+                result = offset_delete.OffsetDeleteResponsePartition(partition_index=index)
+                topic.partitions.append(result)
+                with reporting(result):
+                    partition = call.partition(wanted.name, index)
+                    require(not is_subscribed, ErrorCode.GROUP_SUBSCRIBED_TO_TOPIC)
+                    call.state.groups[request.group_id].forget([partition])
+    return response
+
+
 HANDLERS: Handlers = {
     consumer_group_describe.API: _consumer_group_describe,
     delete_groups.API: _delete_groups,
     describe_groups.API: _describe_groups,
     list_groups.API: _list_groups,
+    offset_delete.API: _offset_delete,
 }

@@ -2,6 +2,7 @@
 
 from aiokafkalite._codes import ErrorCode
 from aiokafkalite._protocol.messages import alter_share_group_offsets as alter
+from aiokafkalite._protocol.messages import delete_share_group_offsets as delete
 from aiokafkalite._protocol.messages import describe_share_group_offsets as offsets
 from aiokafkalite._protocol.messages import share_group_describe as describe
 from aiokafkalite._protocol.messages import share_group_heartbeat as heartbeat
@@ -129,8 +130,30 @@ def _alter_offsets(
     return response
 
 
+def _delete_offsets(
+    call: Call, request: delete.DeleteShareGroupOffsetsRequest
+) -> delete.DeleteShareGroupOffsetsResponse:
+    response = delete.DeleteShareGroupOffsetsResponse()
+    with reporting(response):
+        call.check_coordinator(request.group_id)
+        group = call.state.share_group(request.group_id)
+        require(not group.members, ErrorCode.NON_EMPTY_GROUP)
+        for wanted in request.topics:
+            result = delete.DeleteShareGroupOffsetsResponseTopic(topic_name=wanted.topic_name)
+            response.responses.append(result)
+            with reporting(result):
+                topic = call.cluster.topic(wanted.topic_name)
+                result.topic_id = topic.id
+                known = [each for each in topic.partitions if each in group.partitions]
+                require(known, ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, "The group has no offsets")
+                for partition in known:
+                    group.forget(partition)
+    return response
+
+
 HANDLERS: Handlers = {
     alter.API: _alter_offsets,
+    delete.API: _delete_offsets,
     describe.API: _describe,
     heartbeat.API: _heartbeat,
     offsets.API: _describe_offsets,

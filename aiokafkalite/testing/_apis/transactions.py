@@ -1,14 +1,22 @@
-"""InitProducerId, AddPartitionsToTxn, AddOffsetsToTxn and EndTxn."""
+"""InitProducerId, AddPartitionsToTxn, AddOffsetsToTxn, EndTxn, and the look-ups of transactions."""
 
 from aiokafkalite._codes import ErrorCode
 from aiokafkalite._protocol.messages import (
     add_offsets_to_txn,
     add_partitions_to_txn,
+    describe_transactions,
     end_txn,
     init_producer_id,
+    list_transactions,
 )
 from aiokafkalite.testing._call import Call, Handlers, reporting
+from aiokafkalite.testing._consumer_group import by_topic
 from aiokafkalite.testing._refusal import Refusal, require
+
+_STATES = (
+    "Empty", "Ongoing", "PrepareCommit", "PrepareAbort", "PrepareEpochFence", "CompleteCommit",
+    "CompleteAbort", "Dead",
+)  # fmt: skip
 
 
 def _as_understood(code: int, knows_fenced: bool) -> int:
@@ -109,9 +117,55 @@ def _end_txn(call: Call, request: end_txn.EndTxnRequest) -> end_txn.EndTxnRespon
     return response
 
 
+def _list_transactions(
+    call: Call, request: list_transactions.ListTransactionsRequest
+) -> list_transactions.ListTransactionsResponse:
+    response = list_transactions.ListTransactionsResponse()
+    states, producer_ids = request.state_filters, request.producer_id_filters
+    with reporting(response):
+        call.check()
+        response.unknown_state_filters = [state for state in states if state not in _STATES]
+        response.transaction_states = [
+            list_transactions.TransactionState(
+                transactional_id=name,
+                producer_id=each.producer_id,
+                transaction_state=each.status.value,
+            )
+            for name, each in call.state.transactions.by_id.items()
+            if call.cluster.coordinator(name) == call.node
+            and (not states or each.status.value in states)
+            and (not producer_ids or each.producer_id in producer_ids)
+        ]
+    return response
+
+
+def _describe_transactions(
+    call: Call, request: describe_transactions.DescribeTransactionsRequest
+) -> describe_transactions.DescribeTransactionsResponse:
+    response = describe_transactions.DescribeTransactionsResponse()
+    for name in request.transactional_ids:
+        result = describe_transactions.TransactionState(transactional_id=name)
+        response.transaction_states.append(result)
+        with reporting(result):
+            call.check_coordinator(name)
+            require(name in call.state.transactions.by_id, ErrorCode.TRANSACTIONAL_ID_NOT_FOUND)
+            transaction = call.state.transactions.by_id[name]
+            result.transaction_state = transaction.status.value
+            result.transaction_timeout_ms = transaction.timeout_ms
+            result.transaction_start_time_ms = transaction.start_time_ms
+            result.producer_id, result.producer_epoch = transaction.identity
+            result.topics = [
+                describe_transactions.TopicData(topic=topic.name, partitions=indexes)
+                for topic, indexes in by_topic(transaction.partitions).items()
+            ]
+    return response
+
+
 HANDLERS: Handlers = {
     add_offsets_to_txn.API: _add_offsets_to_txn,
     add_partitions_to_txn.API: _add_partitions_to_txn,
+    describe_transactions.API: _describe_transactions,
     end_txn.API: _end_txn,
     init_producer_id.API: _init_producer_id,
+    list_transactions.API: _list_transactions,
 }
