@@ -202,28 +202,25 @@ class RecordAppender:
 
         return checked
 
-    def append_admitted(
-        self, records: Iterable[tuple[Any, ...]], count: int, need: int, keeps: bool
-    ) -> list[Delivery]:
+    def append_admitted(self, row: list[Any], need: int, keeps: bool) -> list[Delivery]:
         """Append serialized and checked records, for which `Admission.room` has `need` bytes.
 
-        Their deliveries are returned only if it `keeps` them.
+        `row` is as for `Packer.append_all`. Their deliveries are returned only if it `keeps` them.
         """
-        accumulator, deliveries = self._accumulator, []
-        packer, append = accumulator.packer, accumulator.packer.append
+        accumulator, packer, start = self._accumulator, self._accumulator.packer, 0
+        deliveries: list[Delivery] = []
         accumulator.memory.take(need)  # Or the first batches would grow into the room of the rest.
-        packer.begin_slice(2**60, count)
+        packer.begin_slice(2**60, len(row))
         try:
-            for record in records:
-                if (delivery := append(*record)) is None:
-                    topic, value, key, partition, timestamp, headers, callback = record
-                    size = pack.record_size(value, key, headers)
-                    fields = value, key, timestamp, headers, callback
-                    known = accumulator.topics[topic]
-                    delivery = accumulator.append(known, partition, size, fields, self._now())
+            while (at := packer.append_all(row, start, deliveries if keeps else None)) < len(row):
+                start = at + 7
+                topic, value, key, partition, timestamp, headers, callback = row[at:start]
+                size = pack.record_size(value, key, headers)
+                fields = value, key, timestamp, headers, callback
+                known = accumulator.topics[topic]
+                delivery = accumulator.append(known, partition, size, fields, self._now())
                 if keeps:
                     deliveries.append(delivery)
-                del delivery  # The packer uses it again unless it is held.
         finally:
             packer.end_slice()
             accumulator.memory.release(need)

@@ -13,7 +13,6 @@ from .._records.loops import pack
 from ._background import background, give_way, lock
 from ._delivery import Delivery, Page
 
-_FIELDS = 7
 _LONGEST = 4 * 2**20
 """The room of one backlog, which bounds how long the loop is busy with it."""
 
@@ -49,14 +48,13 @@ class Backlog(pack.Backlog):
     def _drain(self) -> None:
         if self._page is None:
             return
-        fields, count, need = iter(self._fields), self._count, self._granted - self._room
+        fields, need = self._fields, self._granted - self._room
         held = weakref.ref(self._page)
         self._fields, self._count, self._page, self._room, self._granted = [], 0, None, 0, 0
         self._partition_counts.clear()
         page = held()  # None if the application has dropped all its deliveries.
-        records = zip(*[fields] * _FIELDS, strict=True)
         try:
-            kept = self._core.appender.append_admitted(records, count, need, page is not None)
+            kept = self._core.appender.append_admitted(fields, need, page is not None)
         except Exception as error:
             self._on_error(error)
             return

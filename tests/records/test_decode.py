@@ -111,3 +111,20 @@ def test_a_reader_in_a_cycle_is_collected_without_complaint(unpack, monkeypatch)
     del batch, cycle
     gc.collect()
     assert complaints == []
+
+
+def test_a_raw_record_that_somebody_holds_is_left_as_it_was(unpack):
+    raw, ready = fetched(b"a", b"b"), []
+    held = raw[1]
+    decoder_for(unpack).decode_into(raw, ready, 60)
+    assert [record.value for record in ready] == [(b"a", ()), (b"b", ())]
+    assert held.value == b"b"
+
+
+def test_a_cycle_through_a_record_that_was_decoded_in_a_run_is_collected(unpack):
+    ready = []
+    decoder_for(unpack, value=(lambda _: Anything(), True)).decode_into(fetched(b"a"), ready, 60)
+    ready[0].value.record = ready[0]
+    value = weakref.ref(ready.pop().value)
+    gc.collect()
+    assert value() is None

@@ -266,3 +266,16 @@ def test_the_twins_agree(calls, capacity, batch_size, serializers):
 @given(st.binary(max_size=64))
 def test_the_twins_hash_alike(data):
     assert load("compiled").murmur2(data) == load("pure").murmur2(data)
+
+
+def test_a_row_of_records_is_appended_up_to_the_first_that_is_declined(pack):
+    records = [(topic, b"v%d" % n, b"k", None, 5, (), None) for n, topic in enumerate("ttutt")]
+    row = [field for record in records for field in record]
+    singly, together, handles = Bench(pack, 2), Bench(pack, 2), []
+    for record in records:
+        singly.call(*record)
+    assert together.packer.append_all(row, 0, handles) == 14
+    assert together.packer.append_all(row, 21, None) == len(row)
+    assert together.packer.append_all(row[:-1], 28, handles) == 28
+    assert [handle._index for handle in handles] == [0, 1]
+    assert together.state() == singly.state()

@@ -6,6 +6,9 @@ cdef extern from *:
         (Py_TYPE(item)->tp_as_async != NULL && Py_TYPE(item)->tp_as_async->am_await != NULL)
     """
     bint is_awaitable(object item)
+    Py_ssize_t Py_REFCNT(void *item)
+    bint PyObject_GC_IsTracked(object item)
+    void PyObject_GC_Track(void *item)
 
 
 cdef inline object converted(function, bint is_plain, item, ConsumerRecord raw):
@@ -24,7 +27,11 @@ cdef class RecordDecoder:
         self.value, self.is_value_plain = value
         self.finish, self.error_for = finish, error_for
 
-    cpdef decode(self, ConsumerRecord raw):
+    def decode(self, ConsumerRecord raw not None):
+        return self.decoded(raw, False)
+
+    cdef inline decoded(self, ConsumerRecord raw, bint is_unshared):
+        """A record that nobody else can see is changed in place of being copied."""
         try:
             key = converted(self.key, self.is_key_plain, raw.key, raw)
             if self.key is not None and is_awaitable(key):
@@ -34,14 +41,21 @@ cdef class RecordDecoder:
                 return self.finish(raw, key, value)
         except Exception as error:
             raise self.error_for(raw, error)
-        return raw.copy_with(key, value)
+        if not is_unshared:
+            return raw.copy_with(key, value)
+        raw.key, raw.value = key, value
+        if not PyObject_GC_IsTracked(raw):  # A deserialized value can refer to anything.
+            PyObject_GC_Track(<void *>raw)
+        return raw
 
     def decode_into(self, list raw not None, list ready not None, double seconds):
         cdef Py_ssize_t done = 0
+        cdef ConsumerRecord each
         cdef double stop_at = monotonic() + seconds
         try:
             while done < len(raw):
-                record = self.decode(raw[done])
+                each = raw[done]
+                record = self.decoded(each, Py_REFCNT(<void *>each) == 2)  # The list's, and ours.
                 if type(record) is not ConsumerRecord:
                     return record
                 ready.append(record)

@@ -18,7 +18,13 @@ cdef extern from *:
     #define set_am_send(kind, function) ((kind)->tp_as_async->am_send = (sendfunc)(function))
     #define has_async_slots(kind) ((kind)->tp_as_async != NULL)
     #define get_am_send(kind) PyType_GetSlot((kind), Py_am_send)
+    /* list.pop would shrink the list again and again as it empties. */
+    static inline PyObject *pop_last(PyObject *list) {
+        Py_SET_SIZE(list, PyList_GET_SIZE(list) - 1);
+        return ((PyListObject *)list)->ob_item[PyList_GET_SIZE(list)];
+    }
     """
+    object pop_last(list nonempty)
     ctypedef enum PySendResult:
         PYGEN_RETURN
     PySendResult PyIter_Send(object iterator, object value, PyObject** result)
@@ -52,7 +58,7 @@ cdef class Run:
             return None
         if PyThread_get_thread_ident() != self.thread:
             return None
-        record = self.place.last = self.records.pop()
+        record = self.place.last = pop_last(self.records)
         return record
 
 
@@ -94,7 +100,7 @@ cdef class BlockingIteration:
             self.give_way()
             self.acquire()
         if run.records and self.bound is run.bound and monotonic() < run.ends_at + self.grace:
-            record = run.place.last = run.records.pop()
+            record = run.place.last = pop_last(run.records)
         self.release()
         if record is None:
             record = self.read()

@@ -194,8 +194,12 @@ cdef inline int64_t _natural(object number) except -2:
 
 
 def record_size(value, key, headers):
+    return _record_size(value, key, 1 if headers is None else _headers(headers, NULL))
+
+
+cdef inline Py_ssize_t _record_size(value, key, Py_ssize_t headers_size) except -1:
     cdef Span key_span, value_span
-    cdef Py_ssize_t body = 1 if headers is None else _headers(headers, NULL)
+    cdef Py_ssize_t body = headers_size
     if not body or not _read(key, &key_span) or not _read(value, &value_span):
         raise TypeError("not a plain record")
     body += 3 + _span_size(key_span) + _span_size(value_span)
@@ -289,6 +293,31 @@ cdef class Packer:
         if route is None:
             return None
         return self._append(route, now, value, key, partition, timestamp, headers, callback)
+
+    def append_all(self, list fields not None, Py_ssize_t start, list handles):
+        cdef int64_t now = time_ns()
+        cdef Route route
+        while 0 <= start <= len(fields) - 7:
+            route = self._route(fields[start], now)
+            if route is None:
+                break
+            handle = self._append(
+                route,
+                now,
+                fields[start + 1],
+                fields[start + 2],
+                fields[start + 3],
+                fields[start + 4],
+                fields[start + 5],
+                fields[start + 6],
+            )
+            if handle is None:
+                break
+            if handles is not None:
+                handles.append(handle)
+            handle = None  # It is used again unless it is held.
+            start += 7
+        return start
 
     def serializing(self, keys, values):
         return Serializing(self, keys, values).append
@@ -463,8 +492,13 @@ cdef class Serializing:
 
 
 cdef class Backlog:
-    cdef object delivery_type, acquire, release, give_way
+    cdef type delivery_type
+    cdef object acquire, release, give_way
     cdef Py_ssize_t largest, overhead
+    # Records in a row mostly share these.
+    cdef object headers, timestamp
+    cdef Py_ssize_t headers_size
+    cdef int64_t milliseconds
     cdef public list _fields
     cdef public dict _partition_counts
     cdef public object _page, _transactions
@@ -475,18 +509,26 @@ cdef class Backlog:
         self.acquire, self.release = lock.acquire, lock.release
         self.largest, self.overhead = largest, overhead
         self._fields, self._partition_counts = [], {}
+        self.headers_size, self.milliseconds = 1, -1
 
     def add(self, sender, topic, value, key, partition, timestamp, headers, callback, /):
-        cdef Py_ssize_t size = record_size(value, key, headers)
+        cdef Py_ssize_t size
         cdef int64_t now
-        if timestamp is None:
-            now = time_ns() // 1_000_000
-            timestamp = now
-        delivery = self.delivery_type()
+        cdef list fields
+        delivery = new_instance(<PyTypeObject*>self.delivery_type, ())
         if not self.acquire(False):
             self.give_way()
             self.acquire()
         try:
+            if headers is not self.headers:
+                self.headers_size = 1 if headers is None else _headers(headers, NULL)
+                self.headers = headers
+            size = _record_size(value, key, self.headers_size)
+            if timestamp is None:
+                now = time_ns() // 1_000_000
+                if now != self.milliseconds:
+                    self.timestamp, self.milliseconds = now, now
+                timestamp = self.timestamp
             if self._transactions is not None and not self._may_write():
                 return None
             if topic not in self._partition_counts and not self._look_up(topic, sender):
@@ -496,7 +538,9 @@ cdef class Backlog:
             if self._room < size + self.overhead or size > self.largest:
                 return None
             delivery._page, delivery._index = self._page, self._count
-            self._fields.extend((topic, value, key, partition, timestamp, headers, callback))
+            fields = self._fields
+            for field in (topic, value, key, partition, timestamp, headers, callback):
+                fields.append(field)
             self._room -= size + self.overhead
             self._count += 1
             return delivery

@@ -216,6 +216,19 @@ class Packer(Generic[HandleT]):
             return None
         return self._append(route, now, value, key, partition, timestamp, headers, callback)
 
+    def append_all(self, fields: list[Any], start: int, handles: list[HandleT] | None) -> int:
+        """Append the records whose seven arguments stand in a row in `fields`, from `start` on.
+
+        Return where it stopped: at the end, or at a record that it declines.
+        """
+        while 0 <= start <= len(fields) - 7:
+            if (handle := self.append(*fields[start : start + 7])) is None:
+                break
+            if handles is not None:
+                handles.append(handle)
+            start += 7
+        return start
+
     def serializing(self, keys: Serializer | None, values: Serializer | None) -> Callable[..., Any]:
         """Return an `append` that first serializes the key and the value.
 
@@ -389,7 +402,7 @@ class Backlog:
         headers: object,
         callback: object,
     ) -> Any:
-        """Accept a serialized record with a checked topic and timestamp, or return None."""
+        """Accept a serialized record with checked, immutable fields, or return None."""
         size = record_size(value, key, headers)
         if timestamp is None:
             timestamp = time_ns() // 1_000_000
