@@ -2,7 +2,7 @@
 site_name: aiokafkalite
 site_description: An asyncio client for Apache Kafka that never silently loses a record
 strict: true
-use_directory_urls: false # So that the site also works from a folder, with no server.
+use_directory_urls: false # So that the pages can be opened from a folder, with no server.
 watch: [README.md, aiokafkalite, examples]
 
 hooks:
@@ -89,7 +89,7 @@ plugins:
             allow_inspection: false
             docstring_style: null
             extensions: [tools/manual/docstrings.py]
-            filters: ["!^_", "^__(call|await|len|iter|aiter|arrow_c_stream)__$"]
+            filters: ["!^_", "^__a?iter__$"]
             members_order: source
             group_by_category: false
             merge_init_into_class: true

@@ -5,7 +5,7 @@ import re
 import griffe
 
 MADE_BLOCKING = {"blocking", "plain"}
-SETTINGS = "The keyword settings are listed in docs/configuration.md."
+SETTINGS = "[Configuration](../configuration.md) lists the settings."
 
 
 class AsUsersSeeIt(griffe.Extension):
@@ -16,6 +16,8 @@ class AsUsersSeeIt(griffe.Extension):
         for each in defined_in(pkg):
             if each.is_function:
                 each.overloads = None  # They only tell type checkers the types of keys and values.
+            if each.is_attribute and each.labels == {"instance-attribute"}:
+                each.value = None  # It is an expression inside `__init__`.
             if each.docstring is None and each.parent.is_class:
                 inherit_docstring(each)
             if each.docstring is not None:
@@ -57,4 +59,4 @@ def inherit_docstring(member):
 
 
 def with_links(text):
-    return re.sub(r"(?<!\[)\bdocs/([\w-]+\.md)", r"[\g<0>](../\1)", text)
+    return re.sub(r"\bdocs/([\w-]+\.md)", r"[\g<0>](../\1)", text)

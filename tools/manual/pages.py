@@ -1,7 +1,6 @@
 """MkDocs hooks that add the pages which docs/ does not hold: the README, examples and reference."""
 
 import json
-import posixpath
 import re
 from pathlib import Path
 
@@ -12,6 +11,8 @@ ROOT = Path(__file__).parents[2]
 PACKAGE = "aiokafkalite"
 LONG_CLASSES = ("Producer", "Consumer", "ShareConsumer", "Admin")
 """Each has a page of its own. Other names are on their module's page."""
+ONLY_RETURNED = ("ArrowBatch", "CommitHandle", "Delivery", "Fault")
+"""Users never construct these, so their constructors are not shown."""
 
 generated = {}
 """The text of each added page, by its path in the site."""
@@ -77,7 +78,7 @@ def exports(module):
 
 def page_for(subject, *entries):
     title = subject.path.removeprefix(f"{PACKAGE}.")
-    path = posixpath.join("reference", f"{subject.path}.md")
+    path = f"reference/{subject.path}.md"
     return path, "\n".join([f"---\ntitle: {title}\n---\n", *entries])
 
 
@@ -88,7 +89,8 @@ def entry(member, public, **options):
         elsewhere = {name for base in bases for name in base.all_members}
         inherited = [name for name in member.inherited_members if name not in elsewhere]
         options["inherited_members"] = [name for name in inherited if not name.startswith("_")]
-        options["show_bases"] = bool(bases) or not member.mro()
+        options["show_bases"] = not member.mro() or member.mro()[0].path in public
+        options["merge_init_into_class"] = member.name not in ONLY_RETURNED
     return directive(member, **options)
 
 
