@@ -92,7 +92,7 @@ async def _draw(reports: AsyncIterator[Report]) -> None:
     from rich.text import Text
 
     columns = ["TOPIC", "PARTITION", "LAG", "WRITTEN/S", "READ/S", "CLIENT"]
-    with Live(auto_refresh=False) as live:
+    with Live(auto_refresh=False, redirect_stderr=sys.stderr.isatty()) as live:
         async for report in reports:
             # The worst come first, and the rest are left out if the screen is too small.
             worst = sorted(report["partitions"], key=lambda each: -(each["lag"] or 0))

@@ -21,6 +21,14 @@ def kafka(embedded):
     return embedded
 
 
+def ending(outcome):
+    """The status and the last line. Only lines of progress may come before that."""
+    *progress, last = outcome.err.splitlines()
+    assert outcome.out == b""
+    assert all(" copied, " in line for line in progress), progress
+    return outcome.status, last
+
+
 async def read(broker, topic):
     servers = broker.bootstrap_servers
     async with Consumer(topic, bootstrap_servers=servers, auto_offset_reset="earliest") as consumer:
@@ -53,9 +61,9 @@ async def test_whole_committed_records_are_copied_once(cli, broker, tmp_path):
             await consumer.ping()
     (file := tmp_path / "c").write_text("isolation.level=read_uncommitted\nacks=0\ngroup.id=app")
     arguments = "copy", source, target, "--group", group, "--until-end", "--config", file
-    assert cli.on(broker)(*arguments) == (0, b"", "6 records copied\n")
+    assert ending(cli.on(broker)(*arguments)) == (0, "6 records copied")
     assert await committed(broker, group) == {0: 7, 1: 4}
-    assert cli(*arguments) == (0, b"", "0 records copied\n")
+    assert ending(cli(*arguments)) == (0, "0 records copied")
     assert await read(broker, target) == await read(broker, source)
 
 
@@ -126,8 +134,18 @@ async def test_a_signal_commits_the_records_under_way(cli, kafka, number):
     await eventually(lambda: values(kafka, "u") == numbers(5))
     process.send_signal(number)
     held.release()
-    assert cli.finish(process) == (128 + number, b"", "Interrupted: 5 records copied\n")
+    assert ending(cli.finish(process)) == (128 + number, "Interrupted: 5 records copied")
     assert (kafka.committed("g"), kafka.members("g")) == ({T0: 5}, [])
+
+
+async def test_a_signal_commits_nothing_that_a_silent_target_has_not_acknowledged(cli, kafka):
+    await fill(kafka, "t", numbers(5))
+    kafka.hold("Produce", None, applied=False)
+    process = cli.start(*COPY)
+    await kafka.wait_for_requests("Produce", 2, timeout=30)
+    process.terminate()
+    assert ending(cli.finish(process)) == (143, "Interrupted: 0 records copied")
+    assert (kafka.committed("g"), kafka.members("g")) == ({}, [])
 
 
 async def test_a_kill_loses_nothing(cli, kafka):
