@@ -39,7 +39,7 @@ _COMMIT_TIMEOUT = 10
 )
 @click.option(
     "--tail",
-    type=click.IntRange(1, 2**31),
+    type=click.IntRange(1),
     metavar="N",
     help="Print the last N records of each partition that pass the filters, and stop.",
 )
@@ -52,7 +52,7 @@ _COMMIT_TIMEOUT = 10
 )
 @click.option("--until-end", is_flag=True, help="Stop at the end that the topic has now.")
 @click.option(
-    "-n", "--max-records", type=click.IntRange(1), metavar="N", help="Stop after printing N."
+    "-n", "--max-records", type=click.IntRange(1), metavar="N", help="Print at most N records."
 )
 @click.option(
     "--key",

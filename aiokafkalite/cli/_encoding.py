@@ -51,7 +51,7 @@ def with_schemas(command: Callable[..., None]) -> Callable[..., None]:
     for part in _PARTS:
         for name, kind, metavar, text in (
             ("message", str, "NAME", "Protobuf message. The default is the schema's first"),
-            ("version", click.IntRange(1), "N", "version of it. The default is the latest"),
+            ("version", click.IntRange(1), "N", "schema version. The default is the latest"),
             ("subject", str, "NAME", f"subject. The default is TOPIC-{part}"),
         ):
             help = f"The {part}s' {text}."

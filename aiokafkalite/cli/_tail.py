@@ -28,7 +28,7 @@ async def find_tails(
     It leaves the consumer with no partitions.
     """
     beginnings = await consumer.beginning_offsets(ends)
-    starts, missing = dict(ends), dict.fromkeys(ends, count)
+    starts, missing = dict(ends), {at: min(count, end) for at, end in ends.items()}
     unread, length = dict(ends), max(2 * count, _SHORTEST_STRETCH)
     while stretches := {
         partition: range(max(beginnings[partition], end - length), end)

@@ -64,6 +64,7 @@ COUNTS = {"type": "map", "values": "int"}
         (SUIT, "CLUBS", '"CLUBS"'),
         (MONEY, (10**29 + 1).to_bytes(13), '"1000000000000000000000000000.01"'),
         (MONEY, b"\x7f\xff" + bytes(13), '{"base64":"f/8AAAAAAAAAAAAAAAAA"}'),
+        (logical("bytes", "decimal", precision=2), b"12", '{"base64":"MTI="}'),
         (logical("bytes", "big-decimal"), b"\2\x0c\3", '"1.2E+3"'),
         (logical("int", "date"), -1, '"1969-12-31"'),
         (logical("int", "date"), 2**31 - 1, "2147483647"),

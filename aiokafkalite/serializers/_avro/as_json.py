@@ -82,7 +82,7 @@ class _Showing:
             )
         show = partial(_show_symbol, type) if type.kind == "enum" else _SHOWN.get(type.kind)
         if form := logical_form(type):
-            return partial(_show_logical, form.show, show or unchanged)
+            return partial(_show_logical, form.show)
         return show or unchanged
 
     def _record(self, record: Type) -> Step:
@@ -113,11 +113,12 @@ class _Showing:
         return lambda plain: None if plain is None else show(plain)
 
 
-def _show_logical(show: Step, show_plain: Step, plain: Any) -> Any:
+def _show_logical(show: Step, plain: Any) -> Any:
     try:
         return show(plain)
     except (ArithmeticError, EOFError, ValueError):  # Such as a date after the year 9999.
-        return show_plain(plain)
+        # As text, a decimal's bytes could be taken for its digits.
+        return {"base64": plain} if isinstance(plain, bytes) else plain
 
 
 def _show_symbol(enum: Type, position: int) -> str:
