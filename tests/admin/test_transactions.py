@@ -51,9 +51,10 @@ async def test_a_transaction_is_followed_through_its_life(broker, proxy, proxied
 
 
 @pytest.mark.min_kafka("3.0")
-async def test_every_coordinator_is_asked(cluster):
+async def test_every_coordinator_is_asked(cluster, monkeypatch):
+    monkeypatch.setattr("aiokafkalite._admin.transactions._AT_ONCE", 4)
     prefix = unique_name("producer")
-    names = [f"{prefix}-{index:02}" for index in range(35)]
+    names = [f"{prefix}-{index:02}" for index in range(10)]
     for name in names:
         async with transactional(cluster, transactional_id=name):
             pass

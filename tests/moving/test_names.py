@@ -21,7 +21,8 @@ PAGE = (ROOT / "docs" / "moving.md").read_text(encoding="utf-8")
 OUR_MODULES = ours, admin, errors, partitioners, serializers
 
 MODULES = {
-    "aiokafka": "abc admin admin.config_resource errors helpers partitioner structs",
+    "aiokafka": "abc admin admin.config_resource errors helpers partitioner structs "
+    "coordinator.assignors.abstract coordinator.assignors.range coordinator.assignors.roundrobin",
     "confluent_kafka": "admin aio avro error serialization schema_registry schema_registry.avro "
     "schema_registry.json_schema schema_registry.protobuf",
 }
@@ -65,7 +66,7 @@ def exports(library):
             if FORMATS.search(path) and "erializer" not in name:
                 continue
             is_own = callable(value) and value.__module__.startswith((library, "cimpl"))
-            if name in listed or (is_own and (not listed or path.endswith(".errors"))):
+            if name in listed or is_own:
                 yield name, value
 
 

@@ -140,7 +140,8 @@ class Delivery(pack.Handle):
 
     It works with asyncio's `wait`, `wait_for`, `gather`, `as_completed` and `shield`. Since
     `asyncio.wait` raises no failure, call `result()` or `exception()` afterwards. A failure that
-    nobody reads is raised by the producer's next `flush()` or `stop()`.
+    nobody reads is raised by the producer's next `flush()` or `stop()`. The tasks that `shield`,
+    `as_completed` and `gather` start do read it, even if you have stopped waiting for them.
     """
 
     __module__ = "aiokafkalite"

@@ -63,7 +63,8 @@ def _elect_leaders(
     if is_for_all:
         wanted = [(t.name, indexes) for t, indexes in by_topic(call.cluster.partitions()).items()]
     with reporting(response):
-        call.check()
+        if call.version >= 1:  # Before that, only partitions have an error code.
+            call.check()
         require(request.election_type in (_PREFERRED, _UNCLEAN), ErrorCode.INVALID_REQUEST)
         for name, indexes in wanted:
             topic = elect_leaders.ReplicaElectionResult(topic=name)
@@ -99,9 +100,11 @@ def _describe_log_dirs(
         if call.node in each.replicas
         and (request.topics is None or (each.topic.name, each.index) in named)
     )
-    with reporting(response):
+    directory = describe_log_dirs.DescribeLogDirsResult(log_dir="/memory")
+    response.results.append(directory)
+    with reporting(response if call.version >= 3 else directory):
         call.check()
-        topics = [
+        directory.topics = [
             describe_log_dirs.DescribeLogDirsTopic(
                 name=topic.name,
                 partitions=[
@@ -112,9 +115,6 @@ def _describe_log_dirs(
                 ],
             )
             for topic, indexes in by_topic(held).items()
-        ]
-        response.results = [
-            describe_log_dirs.DescribeLogDirsResult(log_dir="/memory", topics=topics)
         ]
     return response
 

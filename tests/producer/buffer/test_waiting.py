@@ -74,6 +74,13 @@ async def test_a_wait_that_is_cancelled_has_seen_nothing(kafka, producer, way):
         await producer.flush()
 
 
+async def test_the_tasks_that_gather_leaves_behind_see_their_failures(kafka, producer):
+    kafka.fail("Produce", REFUSED)
+    with pytest.raises(errors.DeliveryError):
+        await asyncio.gather(*await producer.send_many(TOPIC, [b"a", b"b"]))
+    assert await producer.flush() is None
+
+
 async def test_a_wait_that_times_out_leaves_the_record_on_its_way(kafka, producer):
     held = kafka.hold("Produce")
     delivery = await producer.send(TOPIC, b"a")
