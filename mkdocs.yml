@@ -69,6 +69,8 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
+extra_css: [site.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
@@ -79,8 +81,8 @@ markdown_extensions:
 
 plugins:
   - search:
-      # Also split at underscores and dots, and inside CamelCase.
-      separator: '[\s\-,:!=\[\]()"`/_.]+|(?<=[a-z])(?=[A-Z])'
+      # Split at punctuation too, but keep a name such as linger_ms whole.
+      separator: '[\s\-,:!=\[\]()"`/.]+'
   - mkdocstrings:
       handlers:
         python:

@@ -15,7 +15,7 @@ ONLY_RETURNED = ("ArrowBatch", "CommitHandle", "Delivery", "Fault")
 """Users never construct these, so their constructors are not shown."""
 
 generated = {}
-"""The text of each added page, by its path in the site."""
+"""The text of each added file, by its path in the site."""
 
 
 def on_config(config):
@@ -23,6 +23,7 @@ def on_config(config):
     generated.clear()
     generated.update(reference | examples)
     generated["index.md"] = (ROOT / "README.md").read_text("utf-8")
+    generated["site.css"] = Path(__file__).with_name("site.css").read_text("utf-8")
     [pages] = [section["Look up"] for section in config.nav if "Look up" in section]
     pages[pages.index("reference.md")] = {"Reference": ["reference.md", *reference]}
     pages.append({"Examples": [*examples]})
