@@ -121,6 +121,23 @@ async def administer(settings):
     )
 
 
+async def operate(settings):
+    await use(Producer(transactional_id="payments", **settings, **PRODUCING))
+    admin = Admin(**settings)
+    await use(
+        admin,
+        lambda: admin.alter_partition_reassignments({PARTITIONS[0]: [1], PARTITIONS[1]: None}),
+        admin.list_partition_reassignments,
+        admin.elect_leaders,
+        lambda: admin.elect_leaders("unclean", TOPIC),
+        lambda: admin.describe_log_dirs(partitions=TOPIC),
+        lambda: admin.alter_group_offsets(GROUP, dict.fromkeys(PARTITIONS, 1)),
+        lambda: admin.delete_group_offsets(GROUP, TOPIC),
+        admin.list_transactions,
+        lambda: admin.describe_transactions("payments"),
+    )
+
+
 GROUP_APIS = "FindCoordinator OffsetFetch OffsetCommit"
 USES = {
     produce: "ApiVersions Metadata Metadata InitProducerId Produce Produce",
@@ -131,6 +148,8 @@ USES = {
     administer: f"{GROUP_APIS} Metadata Metadata CreateTopics CreatePartitions DescribeConfigs "
     "IncrementalAlterConfigs ListGroups DescribeGroups ConsumerGroupDescribe ListOffsets "
     "DeleteRecords DeleteGroups DeleteTopics",
+    operate: "AlterPartitionReassignments ListPartitionReassignments ElectLeaders DescribeLogDirs "
+    "OffsetDelete ListTransactions DescribeTransactions Metadata",
 }
 
 
