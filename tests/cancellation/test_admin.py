@@ -24,6 +24,7 @@ REPEATABLE = {
     "delete_acls": [ACL],
     "delete_records": [{PLACE: 1}],
     "describe_acls": [],
+    "describe_broker": [1],
     "describe_cluster": [],
     "describe_configs": [TOPIC],
     "describe_group": [GROUP],
