@@ -14,11 +14,12 @@ from ._running import run
 _T = TypeVar("_T")
 _VARIABLE = "KAFKA_BOOTSTRAP_SERVERS"
 _ADDRESS_KEYS = ("bootstrap.servers", "bootstrap_servers", "metadata.broker.list")
+_REGISTRY_PREFIXES = ("schema.registry.", "basic.auth.", "bearer.auth.")
 
 Config = dict[str, str]
 
 
-def connected(command: Callable[..., None]) -> Callable[..., None]:
+def connected(command: Callable[..., None], *, keeps_registry: bool = False) -> Callable[..., None]:
     """Give `command` `-b`, `--config` and `--map`, and their outcome as its first argument."""
 
     @click.option(
@@ -45,7 +46,8 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
                 f"No broker address: pass -b HOST:PORT, set {_VARIABLE}, "
                 "or put bootstrap.servers in a --config file"
             )
-        command(_with_map(settings, mapped, "--map"), **options)
+        settings = _with_map(settings, mapped, "--map")
+        command(settings if keeps_registry else without_registry(settings), **options)
 
     return with_config
 
@@ -58,7 +60,7 @@ def other_cluster(servers: str | None, path: str | None, mapped: tuple[str, ...]
             "No address for the target: pass --to-bootstrap-servers HOST:PORT, "
             "or put bootstrap.servers in a --to-config file"
         )
-    return _with_map(config, mapped, "--to-map")
+    return _with_map(without_registry(config), mapped, "--to-map")
 
 
 def with_defaults(config: Config, defaults: Mapping[str, str]) -> Config:
@@ -66,6 +68,11 @@ def with_defaults(config: Config, defaults: Mapping[str, str]) -> Config:
     given = {key.replace("_", ".") for key in config}
     lacking = (names for names in defaults if given.isdisjoint(names.split()))
     return {**config, **{names.split()[0]: defaults[names] for names in lacking}}
+
+
+def without_registry(config: Config) -> Config:
+    """A client that reads raw bytes would warn that the schema registry's lines have no effect."""
+    return {key: value for key, value in config.items() if not key.startswith(_REGISTRY_PREFIXES)}
 
 
 def _config(servers: str | None, path: str | None, otherwise: str) -> Config:

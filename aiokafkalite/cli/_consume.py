@@ -13,10 +13,10 @@ from aiokafkalite import Consumer, RebalanceListener, TopicPartition
 from aiokafkalite.errors import ClientStateError, CommitFailedError, KafkaError, KafkaTimeoutError
 
 from . import _filter, _options
-from ._connection import Config, connected
+from ._connection import Config
 from ._formats import Record
 from ._output import Output
-from ._registry import RegistryChoice, with_registry
+from ._registry import RegistryChoice, connected_with_registry
 from ._running import race, run
 from ._share import ShareDownload
 from ._tail import find_tails
@@ -89,8 +89,7 @@ _COMMIT_TIMEOUT = 10
     help=r"Print the key and this before each value. \t is a tab.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print whole records, as JSON Lines.")
-@connected
-@with_registry
+@connected_with_registry
 def consume(
     config: Config,
     topic: str,

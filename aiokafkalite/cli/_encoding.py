@@ -20,10 +20,12 @@ from ._formats import (
     as_data,
     outgoing,
     parse_json,
+    parse_raw,
     read_decoded,
     split_key,
 )
 from ._registry import RegistryChoice
+from ._terminal import tell
 
 _PARTS = ("key", "value")
 _scan = json.JSONDecoder().raw_decode
@@ -60,7 +62,7 @@ def with_schemas(command: Callable[..., None]) -> Callable[..., None]:
 
 
 class Encoder:
-    """Without an option that asks for the registry, it encodes only lines that name a schema."""
+    """Unless an option asks for the registry, whatever needs no schema is sent as it is."""
 
     def __init__(
         self, registry: RegistryChoice, topic: str, schemas: Mapping[str, SchemaChoice]
@@ -70,15 +72,15 @@ class Encoder:
             raise click.UsageError(f"A schema for the {chosen[0]}s needs a --registry")
         if clash := [part for part in chosen if part in registry.plain]:
             raise click.UsageError(f"--plain {clash[0]} cannot be used with a schema for them")
-        self.is_asked_for = registry.is_asked_for or bool(chosen)
+        self._is_asked_for = registry.is_asked_for or bool(chosen)
         self._choice = registry
         self._topic = topic
         self._schemas = schemas
-        self._registry = registry.connect() if self.is_asked_for else None
+        self._registry = registry.connect() if self._is_asked_for else None
         self._transcoders: dict[str, serializers.Transcoder] = {}
         self._ids: dict[str, int | None] = dict.fromkeys(registry.plain)
         """The id that each part is written with unless its line has one. None means as it is."""
-        if not self.is_asked_for:
+        if registry.config is None:
             self._ids = dict.fromkeys(_PARTS)
 
     async def check_subject(self) -> None:
@@ -90,6 +92,8 @@ class Encoder:
             await self._registry.close()
 
     async def parse_raw(self, separator: bytes | None, line: bytes) -> Outgoing:
+        if not self._is_asked_for and await self._subjects_id("value") is None:
+            return parse_raw(separator, line)
         key = None
         if separator is not None and await self._subjects_id("key") is not None:
             key, line = _split_after_json(separator, line)
@@ -103,13 +107,14 @@ class Encoder:
         return Outgoing(value, key)
 
     def parse_json(self, line: bytes, **keep: bool) -> Outgoing | Awaitable[Outgoing]:
-        if self.is_asked_for:
+        if self._is_asked_for:
             return self._parse_decoded(read_decoded(line), **keep)
         try:
             return parse_json(line, **keep)
         except BadLine as refusal:
             given = read_decoded(line)
-            if given.key_schema is given.value_schema is msgspec.UNSET:
+            names_none = given.key_schema is given.value_schema is msgspec.UNSET
+            if names_none and self._choice.config is None:
                 raise refusal from None
         return self._parse_decoded(given, **keep)
 
@@ -177,11 +182,19 @@ class Encoder:
         subject = f"{self._topic}-{part}" if choice.subject is None else choice.subject
         try:
             return (await self._connected().get_version(subject, choice.version or "latest")).id
+        except ModuleNotFoundError as error:
+            if self._is_asked_for:
+                raise
+            tell(f"warning: {part}s are sent without the file's schema registry: {error}")
+            return None
         except SchemaRegistryError as error:
             if error.status not in (403, 404):
-                raise
-            if error.status == 404 and part == "key" and choice == (None, None, None):
-                return None  # Most topics have plain keys.
+                raise click.ClickException(
+                    f"{str(error).rstrip('.')}. To send lines as they are, use --no-registry"
+                ) from error
+            is_optional = part == "key" or not self._is_asked_for  # Most topics have plain keys.
+            if error.status == 404 and is_optional and choice == (None, None, None):
+                return None
             raise click.ClickException(
                 f"There is no schema for the {part}s: {str(error).rstrip('.')}. Choose one with "
                 f"--{part}-subject and --{part}-version, or send them as they are with "

@@ -13,11 +13,11 @@ from aiokafkalite import Producer, RecordMetadata
 from aiokafkalite.errors import DeliveryError, KafkaError, UnknownTopicOrPartitionError
 
 from . import _options
-from ._connection import Config, connected
+from ._connection import Config
 from ._encoding import Encoder, SchemaChoice, with_schemas
 from ._formats import BadLine, Outgoing, parse_raw
 from ._input import Lines, progress
-from ._registry import RegistryChoice, with_registry
+from ._registry import RegistryChoice, connected_with_registry
 from ._running import race, run
 from ._terminal import counted, describe, tell
 
@@ -52,8 +52,7 @@ _Parse = Callable[[bytes], Outgoing | Awaitable[Outgoing]]
 @click.option("--json", "as_json", is_flag=True, help="Read what `consume --json` prints.")
 @click.option("--keep-partition", is_flag=True, help="With --json, use each line's partition.")
 @click.option("--keep-timestamp", is_flag=True, help="With --json, use each line's timestamp.")
-@connected
-@with_registry
+@connected_with_registry
 @with_schemas
 def produce(
     config: Config,
@@ -78,13 +77,11 @@ def produce(
     if (keep_partition or keep_timestamp) and not as_json:
         raise click.UsageError("--keep-partition and --keep-timestamp need --json")
     encoder = Encoder(registry, topic, schemas)
-    parse: _Parse = partial(encoder.parse_raw if encoder.is_asked_for else parse_raw, key_separator)
+    parse: _Parse = partial(encoder.parse_raw if registry.config else parse_raw, key_separator)
     if as_json:
         parse = partial(
             encoder.parse_json, keep_partition=keep_partition, keep_timestamp=keep_timestamp
         )
-    elif not encoder.is_asked_for:
-        registry.mention("lines are sent as they are, with no schema")
     # The file may be an application's, whose producer would be fenced by a second use of its id.
     producer = Producer.from_config(
         config, key_serializer=None, value_serializer=None, transactional_id=None

@@ -1,7 +1,6 @@
 """The options that say whether to use a schema registry, and which."""
 
 import functools
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +9,9 @@ import click
 
 from aiokafkalite import serializers
 
-from ._connection import Config
-from ._terminal import tell
+from ._connection import Config, connected, without_registry
 
 _URL = "schema.registry.url"
-_PREFIXES = ("schema.registry.", "basic.auth.", "bearer.auth.")
 
 
 @dataclass(frozen=True)
@@ -22,7 +19,7 @@ class RegistryChoice:
     config: Config | None
     """None if there is no registry, or it is switched off."""
     is_asked_for: bool
-    """An option chose it. A file's lines alone never change the bytes that go through a pipe."""
+    """An option chose it. One that is only in the file is done without where it is of no use."""
     plain: tuple[str, ...]
     """Which of "key" and "value" are left as they are."""
 
@@ -30,20 +27,15 @@ class RegistryChoice:
         assert self.config is not None
         return serializers.SchemaRegistry.from_config(self.config)
 
-    def mention(self, effect: str) -> None:
-        """Tell a person, but not a script's log, of a registry that the file has in vain."""
-        if self.config is not None and not self.is_asked_for and sys.stderr.isatty():
-            tell(f"note: {effect}. Add --use-registry for the file's registry, or --no-registry")
 
-
-def with_registry(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a `connected` command the registry's options, and their outcome as `registry`."""
+def connected_with_registry(command: Callable[..., None]) -> Callable[..., None]:
+    """Do as `connected` does, and add the registry's options, with their outcome as `registry`."""
 
     @click.option("--registry", "url", metavar="URL", help="Use this schema registry.")
     @click.option(
         "--use-registry/--no-registry",
         default=None,
-        help="Use the registry of the --config file, or use none.",
+        help="Insist on the registry of the --config file, or use none.",
     )
     @click.option(
         "--plain",
@@ -70,8 +62,6 @@ def with_registry(command: Callable[..., None]) -> Callable[..., None]:
             )
         is_usable = has_url and use_registry is not False
         choice = RegistryChoice(settings if is_usable else None, is_asked_for, plain)
-        # A client would warn that the registry's lines have no effect.
-        rest = {name: value for name, value in config.items() if not name.startswith(_PREFIXES)}
-        command(rest, registry=choice, **options)
+        command(without_registry(config), registry=choice, **options)
 
-    return with_choice
+    return connected(with_choice, keeps_registry=True)

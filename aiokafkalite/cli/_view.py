@@ -26,10 +26,8 @@ class View:
         self._registry: serializers.SchemaRegistry | None = None
         self._transcoder: serializers.Transcoder | None = None
         self._warned: set[tuple[int, int, bool]] = set()
-        if registry.is_asked_for or (registry.config is not None and sys.stdout.isatty()):
+        if registry.config is not None:
             self._connect()
-        else:
-            registry.mention("a pipe or file gets the records' exact bytes")
         self._render: Callable[[Record, Decoded, Decoded], bytes] = partial(render_raw, separator)
         if as_json:
             self._render = render_json if self._transcoder is None else render_decoded

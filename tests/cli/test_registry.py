@@ -110,20 +110,40 @@ def test_a_line_that_does_not_fit_is_named_with_its_field(cli, embedded, url, ad
     assert sent.key == b"ann"
 
 
-async def test_a_files_registry_changes_no_pipe_unless_asked(
-    cli, embedded, schema_registry, config, ada
-):
+async def test_a_files_registry_is_used_with_no_option(cli, embedded, config, ada):
     await fill(embedded, "t", [ada])
-    read, write = ("consume", "t", "-n", 1, "--offset", 0), ("produce", "t")
-    assert cli(*read, "--config", config).check() == ada + b"\n"
-    line = cli(*read, "--config", config, "--json").check()
-    assert json.loads(line)["value"] == ada.decode()
-    cli(*write, "--config", config, "--json", input=line).check()
-    cli(*write, "--config", config, input=SHOWN).check()
-    assert schema_registry.requests() == []
-    line = cli(*read, "--config", config, "--json", "--use-registry").check()
-    cli(*write, "--config", config, "--json", input=line).check()
-    assert values(embedded) == [ada, ada, SHOWN, ada]
+    read = "consume", "t", "-n", 1, "--offset", 0, "--config", config
+    write = "produce", "t", "--config", config
+    assert cli(*read).check() == SHOWN + b"\n"
+    cli(*write, input=SHOWN).check()
+    cli(*write, "--json", input=cli(*read, "--json").check()).check()
+    cli(*write, "--json", input=b'{"value": %b}' % SHOWN).check()
+    assert values(embedded) == [ada] * 4
+
+
+async def test_what_needs_no_schema_passes_a_files_registry(cli, embedded, config, ada):
+    await fill(embedded, "t", [ada])
+    saved = cli("consume", "t", "-n", 1, "--offset", 0, "--json").check()
+    assert json.loads(saved)["value"] == ada.decode()
+    cli("produce", "t", "--config", config, "--json", input=saved).check()
+    cli("produce", "t", "--config", config, "--no-registry", input=SHOWN).check()
+    assert values(embedded) == [ada, ada, SHOWN]
+    embedded.create_topic("plain", 1)
+    cli("produce", "plain", "--config", config, "-K", "=", input=b"k=text").check()
+    assert contents(embedded, "plain") == [(b"k", b"text", [])]
+
+
+def test_other_commands_pass_over_a_files_registry_in_silence(cli, embedded, config):
+    embedded.create_topic("copy", 1)
+    assert b"copy" in cli("topics", "list", "--config", config).check()
+    outcome = cli("copy", "t", "copy", "-g", "g", "--until-end", "--config", config)
+    assert (outcome.status, outcome.err) == (0, "0 records copied\n")
+
+
+def test_no_line_goes_without_its_schema_in_an_outage(cli, embedded, schema_registry, config, ada):
+    schema_registry.fail(503, times=None)
+    assert "--no-registry" in cli("produce", "t", "--config", config, input=SHOWN).error()
+    assert values(embedded) == []
 
 
 async def test_a_terminal_uses_the_files_registry_while_it_can(
