@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import contextlib
 import logging
+import math
 import shutil
 import sys
 import tempfile
@@ -31,7 +32,15 @@ def parse_arguments():
         choices=SCENARIOS,
         default=STANDARD,
         metavar="PRODUCER-PROTOCOL-LOOP",
-        help=f"these run side by side (default: {' '.join(STANDARD)})",
+        help=f"the applications (default: {' '.join(STANDARD)})",
+    )
+    add(
+        "--at-once",
+        type=int,
+        default=5,
+        metavar="N",
+        help="how many scenarios run side by side; more need more than two cores. The groups "
+        "take turns, and share a run's faults and records (default: 5)",
     )
     add(
         "--kind",
@@ -59,25 +68,29 @@ def show_round(number, faults, recovery):
 
 
 def passes(options, seed):
+    names, size = list(dict.fromkeys(options.scenario)), options.at_once
+    groups = [names[start : start + size] for start in range(0, len(names), size)]
+    rounds = schedule.plan(seed, options.faults, options.kind)
+    length, records = math.ceil(len(rounds) / len(groups)), math.ceil(options.records / len(groups))
+    make_target = partial(embedded_target, life=ProcessLife) if options.embedded else real_target
+    verdicts = []
+    for turn, scenarios in enumerate(groups):
+        with make_target(options.transaction_version) as target:
+            own = rounds[turn * length : (turn + 1) * length]
+            verdicts.append(group_passes(target, seed, own, records, scenarios))
+    return all(verdicts)
+
+
+def group_passes(target, seed, rounds, records, scenarios):
     folder = Path(tempfile.mkdtemp(prefix=f"chaos-{seed}-"))
     print(f"Seed {seed}. The history is in {folder}, and is kept if the run fails.", flush=True)
     logging.basicConfig(
         filename=folder / "run.log", format="%(asctime)s %(name)s %(message)s", force=True
     )
-    make_target = partial(embedded_target, life=ProcessLife) if options.embedded else real_target
-    with make_target(options.transaction_version) as target:
-        playing = run(
-            target,
-            folder,
-            seed=seed,
-            rounds=schedule.plan(seed, options.faults, options.kind),
-            records=options.records,
-            scenarios=list(dict.fromkeys(options.scenario)),
-            on_round=show_round,
-        )
-        report = asyncio.run(playing)
+    plan = {"seed": seed, "rounds": rounds, "records": records, "scenarios": scenarios}
+    report = asyncio.run(run(target, folder, **plan, on_round=show_round))
     print(report, flush=True)
-    if report.violations or report.records.total() < options.records:
+    if report.violations or report.records.total() < records:
         return False
     shutil.rmtree(folder)
     return True
