@@ -6,7 +6,7 @@ nothing is fetched until the application asks, and little more than it asks for.
 
 import math
 
-from .._runtime.waiting import Signal
+from .._runtime.waiting import NEVER, Signal
 
 _HORIZON = 0.1
 """The seconds of work that are fetched ahead, which hides the time that a fetch takes."""
@@ -25,10 +25,13 @@ class Demand:
         self.records = 0
         self.is_exact = True
         """If not, a broker rounds up to whole batches, which costs it and us far less."""
+        self.deadline = NEVER
+        """When the reader stops waiting. A fetch that outlasted it would lock records in vain."""
         self.grew = Signal()
 
-    def set(self, records: int, ahead: int = 0) -> None:
+    def set(self, records: int, ahead: int = 0, deadline: float = NEVER) -> None:
         """Ask for `records`, given how many `ReadAhead` allows."""
+        self.deadline = deadline
         before, self.records, self.is_exact = self.records, records, not is_bulk(ahead)
         if records > before:
             self.grew.notify()

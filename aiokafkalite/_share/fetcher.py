@@ -173,20 +173,22 @@ class ShareFetcher:
         demand = self._demand.records if self._is_fetching else 0
         parts: dict[Link, tuple[int, int]] = {}
         leaders = [link for link in links if link.wanted] if demand else []
+        left_ms = (self._demand.deadline - time) * 1000
+        wait_ms = int(min(self._wait_ms, max(left_ms, _SHORT_WAIT_MS)))
         if len(leaders) == 1:
-            parts[leaders[0]] = demand, self._wait_ms
+            parts[leaders[0]] = demand, wait_ms
         elif leaders:
             unclaimed = demand
             for link in leaders:
                 if link.is_dry:
-                    parts[link] = -(-demand // len(leaders)), self._wait_ms
+                    parts[link] = -(-demand // len(leaders)), wait_ms
                 elif link.asking and time < link.asked_at + _LONGEST_CLAIM:
                     unclaimed -= link.asking
                     self._wake(link.asked_at + _LONGEST_CLAIM)
             takers = [link for link in ready if link.wanted and not link.is_dry]
             takers.sort(key=attrgetter("asked_at"))
             for link, count in zip(takers, share_out(unclaimed, len(takers)), strict=True):
-                parts[link] = count, min(self._wait_ms, _SHORT_WAIT_MS)
+                parts[link] = count, min(wait_ms, _SHORT_WAIT_MS)
         for link in ready:
             link.advance(time, *parts.get(link, (0, 0)), is_closing=self._is_closing)
 

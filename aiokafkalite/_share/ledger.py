@@ -213,6 +213,12 @@ class Ledger:
         self._renewals = {}
         return self._batches(time)
 
+    def note_lock_time(self, lock_time: float) -> None:
+        """A group's lock time may have changed, and the renewals that were sent get the new one."""
+        for each in self._all_sent():
+            if each.kind is Kind.RENEW:
+                each.acquisition.lock_time = lock_time
+
     def answer(self, key: Key, error: BrokerError | None, time: float) -> None:
         """Take the broker's answer to what was sent for one partition."""
         if (group := self._sent.pop(key, None)) is None:

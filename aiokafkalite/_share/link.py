@@ -213,6 +213,8 @@ class Link:
             self.ledger.fail_expired(error, time)
             self._pause(error, time)
             self._report(error)
+            if has_moved(error):
+                self._parts.router.metadata.request_update()
             return
         self.session.advance()
         if self._apply(response, time, asked):
@@ -227,6 +229,11 @@ class Link:
         elif not error.retriable:
             self._parts.subscription.report(error)
 
+    def _report_damage(self, key: Key, cause: str) -> None:
+        topic, number = key.partition
+        text = f"Cannot read {topic}-{number}: {cause}"
+        self._parts.subscription.report(CorruptRecordError(text, topic=topic, partition=number))
+
     def _pause(self, error: KafkaError, time: float) -> None:
         self._parts.totals.retries += 1
         self._retry_at = time + self._backoff.next()
@@ -238,6 +245,8 @@ class Link:
     ) -> bool:
         """Apply each partition's answer, and tell whether none calls for a pause."""
         is_good, highest_count = True, 0
+        if lock_time := response.acquisition_lock_timeout_ms / 1000:
+            self.ledger.note_lock_time(lock_time)
         for topic in response.responses:
             for entry in topic.partitions:
                 if (key := self._keys.get((topic.topic_id, entry.partition_index))) is None:
@@ -251,7 +260,6 @@ class Link:
                     is_good = False
                     self._on_fetch_error(key, entry, response, time)
                 elif entry.acquired_records:
-                    lock_time = response.acquisition_lock_timeout_ms / 1000
                     highest_count = max(highest_count, self._acquire(key, entry, time, lock_time))
         self.ledger.fail_unanswered(_UNANSWERED)
         if highest_count:
@@ -287,9 +295,12 @@ class Link:
         self._update_wanted()
         if has_moved(error):
             self.ledger.lose(error, key)
-            parts.router.metadata.request_update()
+        elif error.code == ErrorCode.CORRUPT_MESSAGE:
+            self._report_damage(key, "the broker finds its log damaged")
         else:
             self._report(error)
+        if error.retriable or has_moved(error):
+            parts.router.metadata.request_update()
         if error.code == ErrorCode.NOT_LEADER_OR_FOLLOWER:  # With other codes the hint reads 0, 0.
             hint = entry.current_leader.leader_id, entry.current_leader.leader_epoch
             parts.router.metadata.hint_leader(topic, number, *hint, response.node_endpoints)
@@ -311,9 +322,7 @@ class Link:
         try:
             self._parts.buffer.add(acquisitions, data)
         except CorruptRecordError as error:
-            topic, number = key.partition
-            text = f"Cannot read {topic}-{number}: {error}"
-            self._parts.subscription.report(CorruptRecordError(text, topic=topic, partition=number))
+            self._report_damage(key, str(error))
         return highest_count
 
 

@@ -7,6 +7,7 @@ import itertools
 import logging
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import anyio
@@ -61,6 +62,8 @@ class Job:
     started_at: float | None = None
     is_parked: bool = False
     """It has failed, and waits to be released."""
+    dead_letter: asyncio.Future[Exception | None] | None = None
+    """The outcome of the write of its dead letter, once that has begun."""
     ordering_key: None = None
 
     @property
@@ -104,6 +107,8 @@ class ShareProcessor:
         self._counters = counters
         self._handed = handed
         self._tasks = anyio.create_task_group()  # noqa: TID251
+        self._writes = anyio.create_task_group()  # noqa: TID251
+        """Dead letters, which outlast the handlers."""
         self._scheduler = Scheduler(self, self._tasks, plan.concurrency)
         self._changed = buffer.changed
         self._ended = Signal()
@@ -115,7 +120,7 @@ class ShareProcessor:
         self._parked: list[tuple[float, int, Acquisition, int]] = []
         self._serials = itertools.count()
         self._cut_short: list[Job] = []
-        """Those on their last delivery that ended without being settled."""
+        """Those that ended unsettled, on their last delivery or while being dead-lettered."""
         self._tick_at = 0.0
         self._drain_by = NEVER
         self._is_draining = False
@@ -135,11 +140,12 @@ class ShareProcessor:
 
     async def run(self) -> None:
         try:
-            async with self._tasks:
-                await self._feed()
-                self._tasks.cancel_scope.cancel()
-            error = ClientStateError("Processing ended before the last delivery was finished")
-            await self._rescue([*self._cut_short, *self._jobs], error)
+            async with self._writes:
+                async with self._tasks:
+                    await self._feed()
+                    self._tasks.cancel_scope.cancel()
+                error = ClientStateError("Processing ended before the last delivery was finished")
+                await self._rescue([*self._cut_short, *self._jobs], error)
         finally:
             self._demand.set(0)
             for job in (*self._cut_short, *self._jobs):
@@ -298,7 +304,7 @@ class ShareProcessor:
             time = now()
             self._read_ahead.note_work(1, time - job.started_at, time)
         if not job.is_parked and job.is_held:
-            if self._buffer.is_last(job.acquisition):
+            if job.dead_letter is not None or self._buffer.is_last(job.acquisition):
                 self._cut_short.append(job)
             else:
                 self._give_back(job)
@@ -314,7 +320,8 @@ class ShareProcessor:
             try:
                 prepared = handling.prepare(raw)
                 if not isinstance(prepared, ConsumerRecord):
-                    prepared = await handling.finish_preparing(raw, prepared, job)
+                    forward = partial(self._dead_letter, job)
+                    prepared = await handling.finish_preparing(raw, prepared, job, forward)
                 break
             except DeserializationError as error:
                 raise explained(error) from error.__cause__
@@ -353,11 +360,30 @@ class ShareProcessor:
         self._changed.notify()
 
     async def _give_up(self, job: Job, error: Exception) -> None:
-        forwarder, count = self._handling.forwarder, job.acquisition.delivery_count
-        if forwarder.dead_letter_topic is None:
+        count = job.acquisition.delivery_count
+        if self._handling.forwarder.dead_letter_topic is None:
             what = describe(job.record)
             logger.error("Rejecting %s after %r on delivery %d", what, error, count, exc_info=error)
+            job.settle(Kind.REJECT)
         else:
+            await self._dead_letter(job, Failure(error, count, is_retriable=False))
+
+    async def _dead_letter(self, job: Job, failure: Failure) -> None:
+        """Wait for the job's one dead letter. It is written even if the caller is cancelled."""
+        if job.dead_letter is None:
             job.deadline = NEVER  # The producer has a deadline of its own.
-            await forwarder.forward(job.record, Failure(error, count, is_retriable=False))
-        job.settle(Kind.REJECT)
+            job.dead_letter = asyncio.get_running_loop().create_future()
+            self._writes.start_soon(self._write_dead_letter, job, failure)
+        if (error := await asyncio.shield(job.dead_letter)) is not None:
+            raise error
+
+    async def _write_dead_letter(self, job: Job, failure: Failure) -> None:
+        assert job.dead_letter is not None
+        try:
+            await self._handling.forwarder.forward(job.record, failure)
+        except Exception as error:
+            job.dead_letter.set_result(error)
+            job.dead_letter = None
+        else:
+            job.settle(Kind.REJECT)
+            job.dead_letter.set_result(None)

@@ -131,7 +131,7 @@ class ShareReader:
                 if records:
                     break
                 if self._buffer.is_empty:
-                    self._ask_for_more(limit)
+                    self._ask_for_more(limit, deadline)
                 if has_yielded and now() >= deadline:
                     break
                 if not has_more:
@@ -146,10 +146,11 @@ class ShareReader:
         self._returned_at = now()
         return records
 
-    def _ask_for_more(self, limit: int | None) -> None:
+    def _ask_for_more(self, limit: int | None, deadline: float) -> None:
         ahead = self._read_ahead.records(1, now())
         self._is_fetching_ahead = limit is None or is_bulk(ahead)
-        self._demand.set(max(limit or 0, 1 + ahead if self._is_fetching_ahead else 0), ahead)
+        records = max(limit or 0, 1 + ahead if self._is_fetching_ahead else 0)
+        self._demand.set(records, ahead, deadline)
 
     def _collect(self, records: list[Record], limit: int | None) -> bool:
         """Hand over what is at hand. Return True if only the time slice cut that short."""

@@ -15,7 +15,7 @@ from tests.support.batches import Record, batch
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.min_kafka("4.2")
-UNKNOWN_SERVER_ERROR = -1
+UNKNOWN_SERVER_ERROR, CORRUPT_MESSAGE, KAFKA_STORAGE_ERROR, UNKNOWN_TOPIC_ID = -1, 2, 56, 100
 UNKNOWN_MEMBER_ID, TOPIC_AUTHORIZATION_FAILED, SHARE_SESSION_NOT_FOUND = 25, 29, 122
 
 
@@ -85,6 +85,64 @@ async def test_a_refusal_or_damage_fails_one_read_and_loses_nothing(broker, prox
             await consumer.poll(30)
         assert (caught.value.topic, caught.value.offset) == (queue.topic, 0)
         assert [record.delivery_count for record in await read(consumer, 1)] == [2]
+
+
+async def test_damage_that_the_broker_finds_fails_a_read(broker, proxy):
+    queue = await make_queue(broker, 2)
+    async with queue.member(proxy) as consumer:
+        await read(consumer, 1)
+        proxy.set_error("ShareFetch", CORRUPT_MESSAGE, times=None)
+        with pytest.raises(CorruptRecordError, match="log damaged") as caught:
+            await consumer.poll(5)
+        assert (caught.value.topic, caught.value.partition) == (queue.topic, 0)
+
+
+@pytest.mark.parametrize(
+    ("order", "code"), [("set_error", KAFKA_STORAGE_ERROR), ("reject", UNKNOWN_TOPIC_ID)]
+)
+async def test_a_leader_that_cannot_serve_is_looked_up_again(broker, proxy, order, code):
+    queue = await make_queue(broker, 2)
+    async with queue.member(proxy) as consumer:
+        await read(consumer, 1)
+        before = len(proxy.requests("Metadata"))
+        getattr(proxy, order)("ShareFetch", code, times=None)
+
+        async def has_looked_again():
+            assert await consumer.poll(0.05) == []
+            return len(proxy.requests("Metadata")) > before + 1
+
+        await eventually(has_looked_again, 5)
+
+
+async def test_a_poll_that_timed_out_leaves_no_fetch_to_acquire_later_records(broker, proxy):
+    queue = await make_queue(broker)
+    async with queue.member(proxy, fetch_max_wait_ms=5000) as consumer:
+        await consumer.wait_for_assignment()
+        assert await consumer.poll(0.1) == []
+        fetches = proxy.requests("ShareFetch")
+        assert 0 < max(each.message.max_wait_ms for each in fetches) <= 100
+        await eventually(lambda: all(each.reply for each in proxy.requests("ShareFetch")))
+        await queue.write([b"late"])
+        assert await queue.remaining() == [(b"late", 1)]
+
+
+async def test_a_renewal_takes_up_a_lock_time_that_has_changed(broker, proxy):
+    queue = await make_queue(broker, 1)
+    freed = asyncio.Event()
+
+    def shorten(reply):
+        reply.acquisition_lock_timeout_ms = 200
+
+    async def handle(record):
+        consumer.renew(record)
+        await freed.wait()
+
+    proxy.edit_reply("ShareAcknowledge", shorten)
+    async with processing(consumer := queue.member(proxy), handle):
+        try:
+            await eventually(lambda: consumer.metrics().locks_renewed == 2, 8)
+        finally:
+            freed.set()
 
 
 async def test_records_held_at_a_leader_that_moves_are_reported_and_come_again(cluster):

@@ -9,7 +9,7 @@ import pytest
 
 from aiokafkalite import Producer
 from aiokafkalite.errors import CorruptRecordError, DeserializationError, SchemaRegistryError
-from tests.consumer.helpers import consumer_for, numbers, soon, to_end
+from tests.consumer.helpers import consumer_for, numbers, soon, to_end, values
 from tests.share.queues import SHORT_LOCK, logged, make_queue, processing, read
 from tests.support.waiting import eventually
 
@@ -149,6 +149,63 @@ async def test_a_handler_that_is_stuck_on_the_last_delivery_leaves_a_dead_letter
             finally:
                 freed.set()
     assert (await dead_letters(broker, dead))[b"0"]["dead_letter.error.type"] == b"TimeoutError"
+
+
+async def on_last_delivery(broker, contents):
+    queue = await make_queue(broker, contents, {"share.delivery.count.limit": 2})
+    async with queue.member() as consumer:
+        await read(consumer, len(contents))
+    return queue
+
+
+async def test_a_stuck_handler_that_ends_during_its_dead_letter_adds_no_second(broker, proxy):
+    queue = await on_last_delivery(broker, [b"stuck"])
+    dead, freed, ended = await broker.create_topic(), asyncio.Event(), asyncio.Event()
+    writing = proxy.hold_reply("Produce")
+
+    async def handle(record):
+        while not freed.is_set():
+            with contextlib.suppress(asyncio.CancelledError):
+                await freed.wait()
+        ended.set()
+
+    async with Producer(bootstrap_servers=proxy.bootstrap_servers) as producer:
+        options = {"dead_letter_topic": dead, "producer": producer, "handler_timeout": 0.05}
+        async with processing(queue.member(), handle, **options):
+            try:
+                await writing.reached()
+                freed.set()
+                await soon(ended.wait())
+            finally:
+                freed.set()
+                writing.release()
+    async with consumer_for(broker, dead) as consumer:
+        assert values(await to_end(consumer)) == [b"stuck"]
+
+
+@pytest.mark.parametrize("failing", [b"0", b"bad"])
+async def test_stopping_during_a_dead_letter_adds_no_second(broker, proxy, failing):
+    queue = await on_last_delivery(broker, [failing, b"1"])
+    dead, began = await broker.create_topic(), asyncio.Event()
+    writing = proxy.hold_reply("Produce")
+
+    async def handle(record):
+        if not record.value:
+            raise ConnectionError
+        began.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            writing.release()
+
+    async with Producer(bootstrap_servers=proxy.bootstrap_servers) as producer:
+        options = {"dead_letter_topic": dead, "producer": producer, "drain_timeout": 0}
+        async with processing(consumer := queue.member(value_deserializer=int), handle, **options):
+            await writing.reached()
+            await soon(began.wait())
+    assert consumer.metrics().records_rejected == 2
+    async with consumer_for(broker, dead) as consumer:
+        assert values(await to_end(consumer)) == [failing, b"1"]
 
 
 async def test_an_error_that_stopping_causes_in_a_handler_rejects_nothing(broker):

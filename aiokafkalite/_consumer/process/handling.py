@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Protocol
 
 from anyio.lowlevel import checkpoint_if_cancelled
@@ -88,7 +89,13 @@ class Handling:
         except DeserializationError as error:
             return error
 
-    async def finish_preparing(self, raw: Record, prepared: object, claim: Claim) -> Record | bool:
+    async def finish_preparing(
+        self,
+        raw: Record,
+        prepared: object,
+        claim: Claim,
+        forward: Callable[[Failure], Awaitable[None]] | None = None,
+    ) -> Record | bool:
         """Return what the handler is to get or, if nothing, whether the record is finished."""
         deserializers = self._deserializers
         if is_pending(prepared):
@@ -104,7 +111,8 @@ class Handling:
         if deserializers.policy == "raise":
             if self.forwarder.dead_letter_topic is not None:
                 prepared.args = (str(prepared).removesuffix(ADVICE),)  # A dead letter needs none.
-            await self.forwarder.forward(raw, Failure(prepared, 0, is_retriable=False))
+            forward = forward or partial(self.forwarder.forward, raw)
+            await forward(Failure(prepared, 0, is_retriable=False))
         elif is_pending(outcome := deserializers.apply_policy(prepared)):
             await outcome
         return True
