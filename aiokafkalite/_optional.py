@@ -50,7 +50,9 @@ def _show_to_freezers() -> None:
     import gssapi
     import httpx
     import jsonschema
-    import nanoarrow  # type: ignore[import-untyped]
+    import nanoarrow
+    import referencing
+    import referencing.jsonschema
     from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
     from cryptography.hazmat.primitives.serialization import pkcs12
     from google.protobuf import (
