@@ -12,6 +12,7 @@ from pathlib import Path
 
 import msgspec
 
+from aiokafkalite.errors import ProducerFencedError
 from tests.chaos import history
 from tests.chaos.application import Orders
 from tests.chaos.blocking import BlockingConsuming, BlockingProducing
@@ -42,10 +43,20 @@ def _open_log(orders):
 
 
 async def _live(application):
-    try:
-        await application.run()
-    except Exception:
-        application.history.write(history.Crashed(traceback.format_exc()))
+    while True:
+        try:
+            return await application.run()
+        except Exception as error:
+            if not _was_fenced_by_a_late_request(error):
+                return application.history.write(history.Crashed(traceback.format_exc()))
+            application.note("run", error)
+
+
+def _was_fenced_by_a_late_request(error):
+    """This is a documented limit of the older transaction protocol: the user starts again."""
+    if isinstance(error, ExceptionGroup):
+        return all(map(_was_fenced_by_a_late_request, error.exceptions))
+    return isinstance(error, ProducerFencedError) and "may have reopened" in str(error)
 
 
 class TaskLife:

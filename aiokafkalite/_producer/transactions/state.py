@@ -81,6 +81,12 @@ _DENIED = frozenset(
     {ErrorCode.CLUSTER_AUTHORIZATION_FAILED, ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED}
 )
 ABOUT_THE_PRODUCER = _DENIED | {ErrorCode.PRODUCER_FENCED}
+_FENCED = frozenset({ErrorCode.INVALID_PRODUCER_EPOCH, ErrorCode.PRODUCER_FENCED})
+# A coordinator fences whoever asks for an epoch while a transaction is open, even its owner.
+_REOPENED = (
+    " (a late copy of a request may have reopened the last transaction, which "
+    "transaction.version 2 rules out)"
+)
 # The coordinator has no open transaction of ours, or has forgotten the transactional id.
 _NOTHING_TO_ABORT = frozenset({ErrorCode.INVALID_TXN_STATE, ErrorCode.INVALID_PRODUCER_ID_MAPPING})
 
@@ -95,6 +101,8 @@ class Transaction:
     """Those yet to be acknowledged."""
     stray_offsets: dict[tuple[str, TopicPartition], int] = field(default_factory=dict)
     """By group and partition, those in a request that got no answer and may yet arrive."""
+    has_stray_add: bool = False
+    """A request to add a partition or a group got no answer, and may yet arrive."""
     expires_at: float | None = None
     """Set once a broker may know of the transaction."""
     may_have_committed: bool = False
@@ -278,6 +286,8 @@ class TransactionState:
         if was_sent and code not in _NOT_APPLIED:
             self._needs_epoch |= code is None or step in (Step.COMMIT, Step.ABORT)
             self.current.may_have_committed |= step is Step.COMMIT
+            if step in (Step.ADD_PARTITIONS, Step.ADD_GROUP) and code is None:
+                self.current.has_stray_add = True
             if step is Step.COMMIT_OFFSETS and code is None:
                 group, offsets = self.current.offsets[0]
                 for partition, (offset, *_) in offsets.items():
@@ -311,6 +321,8 @@ class TransactionState:
         return error
 
     def _fatal(self, step: Step, error: Exception, code: int | None) -> Exception | None:
+        if step is Step.INIT_PRODUCER_ID and code in _FENCED and self.current.has_stray_add:
+            return self.fenced(_REOPENED)
         # From the coordinator, this is how brokers before 2.7 say that we are fenced (KIP-588).
         if code == ErrorCode.INVALID_PRODUCER_EPOCH and step is not Step.COMMIT_OFFSETS:
             return self.fenced()
@@ -326,8 +338,9 @@ class TransactionState:
             self.current.error, self.current.is_settled = error, True
         self.changed.notify()
 
-    def fenced(self) -> BrokerError:
-        return BrokerError.from_code(ProducerFencedError.code, f"Transactional id {self.name!r}")
+    def fenced(self, note: str = "") -> BrokerError:
+        context = f"Transactional id {self.name!r}{note}"
+        return BrokerError.from_code(ProducerFencedError.code, context)
 
     def _commit_refused(self, error: Exception) -> None:
         """Either way an abort follows, which the coordinator refuses if it has committed."""

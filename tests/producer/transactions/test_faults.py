@@ -7,9 +7,13 @@ import pytest
 
 from aiokafkalite import errors
 from aiokafkalite._codes import ErrorCode
+from aiokafkalite.testing import EmbeddedKafka
 from tests.producer.helpers import committed_values, numbered, transactional, wire_batches
 from tests.producer.transactions.test_transactions import commit, write_then
-from tests.support.real import unique_name
+from tests.support import jars
+from tests.support.embedded import Embedded
+from tests.support.proxy import FaultProxy
+from tests.support.real import RealKafka, unique_name
 from tests.support.waiting import eventually
 
 
@@ -25,6 +29,35 @@ async def test_a_late_commit_cannot_end_the_next_transaction(broker, proxy, topi
         await producer.abort_transaction()
     assert late.error_code in (ErrorCode.PRODUCER_FENCED, ErrorCode.INVALID_PRODUCER_EPOCH)
     assert await committed_values(broker, topic) == [b"T1"]
+
+
+@pytest.fixture
+def older_coordinator(broker):
+    """Hiding the feature is not enough: the coordinator itself must lack transaction.version 2."""
+    if isinstance(broker, RealKafka):
+        if not (2, 5) <= jars.parse_version(jars.KAFKA_VERSION) < (4,):
+            pytest.skip("needs Kafka 2.5 to 3.9")
+        yield broker
+        return
+    with EmbeddedKafka(config={"transaction.version": 1}) as kafka:
+        yield Embedded(kafka)
+
+
+async def test_a_late_add_that_fences_the_producer_is_named(older_coordinator):
+    topic = await older_coordinator.create_topic()
+    async with (
+        FaultProxy(older_coordinator.bootstrap_servers) as proxy,
+        transactional(proxy, request_timeout_ms=1000) as producer,
+    ):
+        add, init = proxy.hold_request("AddPartitionsToTxn"), proxy.hold_request("InitProducerId")
+        await commit(producer, topic, b"T1")
+        await init.reached()
+        assert await committed_values(older_coordinator, topic) == [b"T1"]
+        add.release()
+        await eventually(lambda: add.exchanges[0].reply)
+        init.release()
+        with pytest.raises(errors.ProducerFencedError, match="may have reopened"):
+            await producer.begin_transaction()
 
 
 async def test_a_late_write_cannot_join_the_next_transaction(broker, proxy, topic, protocol):
