@@ -37,6 +37,8 @@ _LONGEST_STEP = 2.0
 """How long a fork, or a call that was interrupted, waits for the loop."""
 
 lock: Any = _thread.RLock()
+is_idle = bytearray(1)
+"""Not 0 while the loop waits for I/O. Then a compiled step that keeps the GIL needs no `lock`."""
 
 
 def give_way() -> None:
@@ -103,11 +105,13 @@ class Background:
     def _select(self, select: Callable[[float | None], T], timeout: float | None) -> T:
         if self._is_watching and (timeout is None or timeout > _WATCH_INTERVAL):
             timeout = _WATCH_INTERVAL
+        is_idle[0] = True
         lock.release()
         try:
             return select(timeout)
         finally:
             lock.acquire()
+            is_idle[0] = False
             self._drain()
 
     def _drain(self) -> None:
@@ -247,6 +251,7 @@ def _after_fork() -> None:
 def _enter_child() -> None:
     global _background, _tasks
     lock._at_fork_reinit()
+    is_idle[0] = False
     if _background is not None:
         forks.keep_forever((_background, _tasks))
     _background, _tasks = None, set()

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from .._producer.core import ProducerCore
 from .._records.loops import pack
-from ._background import background, give_way, lock
+from ._background import background, give_way, is_idle, lock
 from ._delivery import Delivery, Page
 
 _LONGEST = 4 * 2**20
@@ -20,7 +20,8 @@ _LONGEST = 4 * 2**20
 class Backlog(pack.Backlog):
     def __init__(self, core: ProducerCore, on_error: Callable[[Exception], None]) -> None:
         largest = core.accumulator.size_limit - pack.HEADER_SIZE
-        super().__init__(Delivery, lock, give_way, largest, core.accumulator.memory.OVERHEAD)
+        overhead = core.accumulator.memory.OVERHEAD
+        super().__init__(Delivery, lock, is_idle, give_way, largest, overhead)
         self._core, self._on_error = core, on_error
         self._transactions = core.transactions
         self._granted = 0

@@ -1,7 +1,7 @@
 """The blocking `Consumer`."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from functools import partial
 from types import SimpleNamespace
@@ -16,6 +16,7 @@ from .._consumer.commit.handle import CommitCallback, Offsets
 from .._consumer.consumer import Consumer as AsyncConsumer
 from .._consumer.consumer import K, V
 from .._consumer.process.retries import RetryDelays, RetryOn
+from .._consumer.read.long_cursor import LongCursor
 from .._records.arrow.batch import ArrowBatch
 from .._records.public import ConsumerRecord
 from ..errors import KafkaError
@@ -124,7 +125,7 @@ class Consumer(BaseConsumer[AsyncConsumer[Any, Any]], Generic[K, V]):
 
     def __iter__(self) -> Iterator[ConsumerRecord[K, V]]:
         """Iterate over records as they come, until `stop()`."""
-        return iterate(self._started().__aiter__, self._give_back, self._grace())
+        return self._iterate(self._started().__aiter__)
 
     def __next__(self) -> ConsumerRecord[K, V]:
         return next(iter(self))
@@ -164,7 +165,7 @@ class Consumer(BaseConsumer[AsyncConsumer[Any, Any]], Generic[K, V]):
 
         In a group, it ends once the partitions that this member then owns are read.
         """
-        return iterate(self._started().until_end, self._give_back, self._grace())
+        return self._iterate(self._started().until_end)
 
     def process(
         self,
@@ -311,9 +312,12 @@ class Consumer(BaseConsumer[AsyncConsumer[Any, Any]], Generic[K, V]):
         """Return the totals since the start, and the present levels."""
         return self._current().metrics()
 
-    def _grace(self) -> float:
+    def _iterate(self, begin: Callable[[], AsyncIterator[Any]]) -> Iterator[Any]:
+        if (core := self._inner._lifecycle.core) is not None:
+            core.reader.iteration_cursor = LongCursor
         interval = self._inner._settings["max_poll_interval_ms"] / 1000
-        return min(interval * _RUN_SHARE_OF_POLL_INTERVAL, _LONGEST_RUN)
+        grace = min(interval * _RUN_SHARE_OF_POLL_INTERVAL, _LONGEST_RUN)
+        return iterate(begin, self._give_back, grace)
 
     def _give_back(self) -> None:
         """Undo a read whose caller was interrupted before it got the records."""

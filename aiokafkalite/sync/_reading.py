@@ -11,7 +11,7 @@ from .._consumer.process.calls import is_async
 from .._records.loops import handover
 from ..errors import ArgumentTypeError
 from ..types import Timeout
-from ._background import call, call_plain, give_way, lock, run_in
+from ._background import call, call_plain, give_way, is_idle, lock, run_in
 from ._client import A, BaseClient, Client, Ending
 from ._exit import Order
 from ._producer import Producer
@@ -27,7 +27,8 @@ def iterate(
     async def step() -> Any:
         return await anext(iteration, None)
 
-    return handover.BlockingIteration(iteration, grace, lock, give_way, partial(call, step, undo))
+    read = partial(call, step, undo)
+    return handover.BlockingIteration(iteration, grace, lock, is_idle, give_way, read)
 
 
 class HookThreads:

@@ -45,6 +45,9 @@ class Unpacking(NamedTuple):
 
 
 class Cursor:
+    run_length = SLICE
+    """The most records that are unpacked at once."""
+
     def __init__(
         self, state: PartitionState, unpacking: Unpacking, deserializers: Deserializers | None
     ) -> None:
@@ -147,7 +150,7 @@ class Cursor:
         self.record_size = RECORD_OVERHEAD + len(payload) // max(1, batch.record_count(payload))
 
     def _unpack(self, take: Callable[[int], list[Record]]) -> None:
-        records = self._guard(take, min(SLICE, 1 + SLICE_BYTES // self.record_size))
+        records = self._guard(take, min(self.run_length, 1 + SLICE_BYTES // self.record_size))
         self._served += len(records)
         if not records:
             self._close_batch()

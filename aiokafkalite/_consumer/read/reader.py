@@ -18,7 +18,7 @@ from ..._runtime.waiting import now
 from ..state.assignment import Assignment, Bound
 from ..state.partition import PartitionState, Record, place_of
 from ..state.poll_state import PollState
-from .cursor import SLICE, SLICE_BYTES, Cursor, Unpacking, offset_of
+from .cursor import SLICE_BYTES, Cursor, Unpacking, offset_of
 from .deserializers import Deserializers
 
 if TYPE_CHECKING:
@@ -61,6 +61,7 @@ class Reader:
     ) -> None:
         self._yield_at = 0.0
         self.errors = 0
+        self.iteration_cursor = Cursor
         self._is_closed = False
         self._host = host
         self._assignment = assignment
@@ -150,8 +151,8 @@ class Reader:
 
     def _collect(self, records: list[Record], mode: Mode, limit: int, room: Room | None) -> bool:
         """Hand over what is at hand. Return True if only the time slice cut that short."""
-        size = 0
-        while len(records) < limit and (cursor := self._next_cursor(mode)) is not None:
+        size, kind = 0, self.iteration_cursor if mode is Mode.ONE else Cursor
+        while len(records) < limit and (cursor := self._next_cursor(mode, kind)) is not None:
             state = cursor.state
             try:
                 ready = cursor.peek()
@@ -167,7 +168,7 @@ class Reader:
                 free = (self._budget if room is None else room(state)) - size
                 if records and free <= 0:
                     return False
-                count = SLICE if mode is Mode.ONE else limit - len(records)
+                count = cursor.run_length if mode is Mode.ONE else limit - len(records)
                 count = min(count, max(1, math.ceil(free / cursor.record_size)))
                 size += cursor.record_size * self._hand_over(state, ready, records, mode, count)
                 is_costly = size >= SLICE_BYTES or cursor.deserializers is not None
@@ -205,7 +206,7 @@ class Reader:
                 return True
         return False
 
-    def _next_cursor(self, mode: Mode, kind: type[Cursor] = Cursor) -> Cursor | None:
+    def _next_cursor(self, mode: Mode, kind: type[Cursor]) -> Cursor | None:
         cursor, is_wanted = self._cursor, self._assignment.is_wanted
         deserializers = None if mode is Mode.RAW else self._deserializers
         if (

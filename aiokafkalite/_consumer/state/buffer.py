@@ -1,7 +1,7 @@
 """Fetched bytes that wait to be read, and the one budget that bounds them all."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from ..._protocol.messages.fetch import AbortedTransaction
@@ -94,6 +94,11 @@ class CompletedFetch:
         if self._head is None:
             self._head = next(self._batches, None)
         return self._head
+
+    def after_head(self) -> Iterator[Batch]:
+        """Yield the batches that follow the one which `peek` has returned."""
+        assert self._head is not None
+        return read_batches(self._data[self._read + self._head.size :])
 
     def skip(self) -> None:
         assert self._head is not None

@@ -44,8 +44,6 @@ cdef class RecordDecoder:
         if not is_unshared:
             return raw.copy_with(key, value)
         raw.key, raw.value = key, value
-        if not PyObject_GC_IsTracked(raw):  # A deserialized value can refer to anything.
-            PyObject_GC_Track(<void *>raw)
         return raw
 
     def decode_into(self, list raw not None, list ready not None, double seconds):
@@ -60,8 +58,14 @@ cdef class RecordDecoder:
                     return record
                 ready.append(record)
                 done += 1
-                if monotonic() > stop_at:
+                # A quick deserializer takes little longer than reading the clock.
+                if (done < 8 or done % 8 == 0) and monotonic() > stop_at:
                     break
         finally:
+            # A deserialized value can refer to anything, so the collector must know its record.
+            # Told sooner, it would visit them all while the deserializer allocates.
+            for each in raw[:done]:
+                if not PyObject_GC_IsTracked(each):
+                    PyObject_GC_Track(<void *>each)
             del raw[:done]
         return None

@@ -18,12 +18,18 @@ cdef extern from *:
     #define set_am_send(kind, function) ((kind)->tp_as_async->am_send = (sendfunc)(function))
     #define has_async_slots(kind) ((kind)->tp_as_async != NULL)
     #define get_am_send(kind) PyType_GetSlot((kind), Py_am_send)
+    #ifdef Py_GIL_DISABLED
+    #define HAS_GIL 0
+    #else
+    #define HAS_GIL 1
+    #endif
     /* list.pop would shrink the list again and again as it empties. */
     static inline PyObject *pop_last(PyObject *list) {
         Py_SET_SIZE(list, PyList_GET_SIZE(list) - 1);
         return ((PyListObject *)list)->ob_item[PyList_GET_SIZE(list)];
     }
     """
+    bint HAS_GIL
     object pop_last(list nonempty)
     ctypedef enum PySendResult:
         PYGEN_RETURN
@@ -84,24 +90,29 @@ cdef class BlockingIteration:
     cdef Run run
     cdef double grace
     cdef object bound, acquire, release, give_way, read
+    cdef bytearray is_idle
 
-    def __cinit__(self, Iteration iteration not None, double grace, lock, give_way, read):
+    def __cinit__(
+        self, Iteration iteration not None, double grace, lock, is_idle not None, give_way, read
+    ):
         self.run, self.bound, self.grace = iteration.run, iteration.bound, grace
         self.acquire, self.release = lock.acquire, lock.release
-        self.give_way, self.read = give_way, read
+        self.is_idle, self.give_way, self.read = is_idle, give_way, read
 
     def __iter__(self):
         return self
 
     def __next__(self):
         cdef Run run = self.run
+        cdef bint needs_lock = not (HAS_GIL and self.is_idle[0])
         record = None
-        if not self.acquire(False):
+        if needs_lock and not self.acquire(False):
             self.give_way()
             self.acquire()
         if run.records and self.bound is run.bound and monotonic() < run.ends_at + self.grace:
             record = run.place.last = pop_last(run.records)
-        self.release()
+        if needs_lock:
+            self.release()
         if record is None:
             record = self.read()
             if record is None:

@@ -494,6 +494,7 @@ cdef class Serializing:
 cdef class Backlog:
     cdef type delivery_type
     cdef object acquire, release, give_way
+    cdef bytearray is_idle
     cdef Py_ssize_t largest, overhead
     # Records in a row mostly share these.
     cdef object headers, timestamp
@@ -504,8 +505,8 @@ cdef class Backlog:
     cdef public object _page, _transactions
     cdef public Py_ssize_t _count, _room
 
-    def __init__(self, delivery_type, lock, give_way, largest, overhead):
-        self.delivery_type, self.give_way = delivery_type, give_way
+    def __init__(self, delivery_type, lock, is_idle not None, give_way, largest, overhead):
+        self.delivery_type, self.is_idle, self.give_way = delivery_type, is_idle, give_way
         self.acquire, self.release = lock.acquire, lock.release
         self.largest, self.overhead = largest, overhead
         self._fields, self._partition_counts = [], {}
@@ -516,7 +517,14 @@ cdef class Backlog:
         cdef int64_t now
         cdef list fields
         delivery = new_instance(<PyTypeObject*>self.delivery_type, ())
-        if not self.acquire(False):
+        # Otherwise nothing below runs Python or the collector, so no other thread can come between.
+        cdef bint needs_lock = not (
+            HAS_GIL
+            and self.is_idle[0]
+            and self._transactions is None
+            and topic in self._partition_counts
+        )
+        if needs_lock and not self.acquire(False):
             self.give_way()
             self.acquire()
         try:
@@ -531,21 +539,28 @@ cdef class Backlog:
                 timestamp = self.timestamp
             if self._transactions is not None and not self._may_write():
                 return None
-            if topic not in self._partition_counts and not self._look_up(topic, sender):
-                return None
+            if needs_lock and topic not in self._partition_counts:
+                if not self._look_up(topic, sender):
+                    return None
             if partition is not None and not 0 <= partition < self._partition_counts[topic]:
                 return None
             if self._room < size + self.overhead or size > self.largest:
                 return None
             delivery._page, delivery._index = self._page, self._count
             fields = self._fields
-            for field in (topic, value, key, partition, timestamp, headers, callback):
-                fields.append(field)
+            fields.append(topic)
+            fields.append(value)
+            fields.append(key)
+            fields.append(partition)
+            fields.append(timestamp)
+            fields.append(headers)
+            fields.append(callback)
             self._room -= size + self.overhead
             self._count += 1
             return delivery
         finally:
-            self.release()
+            if needs_lock:
+                self.release()
 
 
 cdef bint spares_held_handles() except -1:

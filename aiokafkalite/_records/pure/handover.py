@@ -65,7 +65,8 @@ class BlockingIteration:
     """Takes from the run of `iteration` in another thread, for `grace` beyond its time slice.
 
     The event loop holds `lock` whenever it runs. `read()` returns a record, or None at the end.
-    The compiled twin calls `give_way()` before it waits for the lock.
+    The compiled twin does without the lock while `is_idle[0]`, and calls `give_way()` before it
+    waits for it.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class BlockingIteration:
         iteration: Iteration,
         grace: float,
         lock: Any,
+        is_idle: bytearray,
         give_way: Callable[[], None],
         read: Callable[[], Any],
     ) -> None:

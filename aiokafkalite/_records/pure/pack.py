@@ -381,7 +381,13 @@ class Backlog:
     """The step of a blocking `send`. Its subclass in `sync/_backlog.py` has the rest."""
 
     def __init__(
-        self, delivery_type: type, lock: Any, give_way: Any, largest: int, overhead: int
+        self,
+        delivery_type: type,
+        lock: Any,
+        is_idle: bytearray,
+        give_way: Any,
+        largest: int,
+        overhead: int,
     ) -> None:
         self._delivery_type, self._lock, self._give_way = delivery_type, lock, give_way
         self._largest, self._overhead = largest, overhead
