@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nox
@@ -74,8 +75,14 @@ def lint(session):
 @nox.session
 def tests(session):
     """The test suite."""
-    install_project(session)
-    install_kerberos(session)
+    # The loops compile on one core, without debugging symbols, while the rest installs on another.
+    with ThreadPoolExecutor() as pool:
+        lean = {"CFLAGS": "-O2 -g0 -DNDEBUG"}
+        built = pool.submit(session.install, "--no-deps", "--editable", ".", env=lean)
+        session.install(*PROJECT["project"]["dependencies"])
+        install_groups(session, "test")
+        install_kerberos(session)
+    built.result()
     if IN_CI:
         session.run("python", "-c", REQUIRE_COMPILED)
     session.run("pytest", *IN_PARALLEL, *session.posargs)

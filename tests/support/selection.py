@@ -4,6 +4,8 @@ import pytest
 
 # Each process that needs one of these starts its own nodes. The longest-running group is first.
 COSTLY_FIXTURES = ("real_cluster", "_manual_node", "_secure_node", "real_registry")
+# These are long, and come late in the alphabet: one process would run them while the others idle.
+EARLY = ("tests/testing/conformance/", "tests/typing/", "tests/test_", "tests/sync/")
 
 
 def pytest_addoption(parser):
@@ -22,7 +24,8 @@ def pytest_collection_modifyitems(config, items):
         group = next((name for name in COSTLY_FIXTURES if name in fixtures), file)
         item.add_marker(pytest.mark.xdist_group(group))
         groups.setdefault(group, []).append(item)
-    items[:] = [item for group in groups.values() for item in group]
+    order = sorted(groups, key=lambda name: not name.startswith(COSTLY_FIXTURES + EARLY))
+    items[:] = [item for name in order for item in groups[name]]
 
 
 def _kinds(item):
