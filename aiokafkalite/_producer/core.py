@@ -44,7 +44,7 @@ class ProducerCore(ClientCore):
         state = None if name is None else TransactionState(name, settings["transaction_timeout_ms"])
         on_failure = state.records_failed if state else None
         accumulator = RecordAccumulator(
-            settings, unseen, alarm.ring_at, on_failure, alarm.hand_over
+            settings, unseen, alarm.ring_at, on_failure, alarm.hand_over, alarm.note_waiter
         )
         self.accumulator, self._callbacks = accumulator, accumulator.callbacks
         self.admission = admission = Admission(accumulator, settings["max_block_ms"])

@@ -127,6 +127,20 @@ async def test_an_awaited_record_reaches_the_socket_in_the_next_iteration(broker
         assert seen == [before + 1]
 
 
+@pytest.mark.parametrize("linger_ms", [None, 0])
+async def test_a_crowds_first_records_go_while_the_rest_take_their_turn(broker, topic, linger_ms):
+    async with warm_producer(broker, topic, linger_ms=linger_ms) as producer:
+        requests = []
+
+        async def send(value):
+            requests.append(producer.metrics().network.requests)
+            return await producer.send_and_wait(topic, value)
+
+        results = await asyncio.gather(*map(send, numbered(250)))
+    assert [count - requests[0] for count in requests] == [0] * 100 + [1] * 100 + [2] * 50
+    assert [each.offset - results[0].offset for each in results] == list(range(250))
+
+
 async def test_send_many_keeps_order_and_gives_a_delivery_for_each(broker, producer, topic):
     deliveries = await producer.send_many(topic, iter(numbered(5000)), map(str, range(5000)))
     assert [(await each).offset for each in deliveries] == list(range(5000))

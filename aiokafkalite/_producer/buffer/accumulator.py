@@ -55,6 +55,7 @@ class RecordAccumulator:
     `on_due` is told when there will be something to send. `on_failure`, if any, gets each failure
     and whether it was numbered, in place of `unseen`: a transaction's records are reported as one.
     `on_lone` is asked to send at once a record that is due, and that no other is likely to join.
+    `on_waiter` hears of each task that begins to wait for a record.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class RecordAccumulator:
         on_due: Callable[[float], None],
         on_failure: Callable[[Failure, bool], None] | None = None,
         on_lone: Callable[[PartitionQueue], None] = lambda queue: None,
+        on_waiter: Callable[[], None] = lambda: None,
     ) -> None:
         buffer_memory, linger_ms = settings["buffer_memory"], settings["linger_ms"]
         self.topics: dict[str, Topic] = {}
@@ -89,7 +91,7 @@ class RecordAccumulator:
         self._longest_linger = min(_LONGEST_PRESSED_LINGER, share)
         self._owner, self._now = Owner("Producer"), clock()
         self._is_pressed = False
-        self._on_wait = self._hurry_awaited if linger_ms is None else None
+        self._hurries_awaited, self._on_waiter = linger_ms is None, on_waiter
         self._on_lone, self._lone_streak = on_lone, 0
         """How many batches in a row have had one record, and no other batch beside them."""
         self._hurried_serial = 0
@@ -181,7 +183,7 @@ class RecordAccumulator:
 
     def _open(self, queue: PartitionQueue, size: int, now: float) -> ProducerBatch:
         self.serial += 1
-        batch = ProducerBatch(queue.partition, self.serial, now, self._on_wait, self._owner)
+        batch = ProducerBatch(queue.partition, self.serial, now, self._note_awaited, self._owner)
         wished = _LEAST_CAPACITY + queue.last_size * 5 // 4
         self.memory.allocate(batch, pack.HEADER_SIZE + size, wished)
         if self.pending:
@@ -190,15 +192,17 @@ class RecordAccumulator:
         self.pending[batch] = queue
         return batch
 
-    def _hurry_awaited(self, batch: ProducerBatch) -> None:
+    def _note_awaited(self, batch: ProducerBatch) -> None:
         """Others that are awaited in this iteration of the loop may share its request."""
-        batch.hurry()
-        queue = self.pending[batch]
-        if self._lone_streak >= _LONE_STREAK and batch.count == 1:
-            self._on_lone(queue)
-        if queue.waiting or not queue.in_flight:
-            self.offer(queue)
-            self._on_due(0.0)
+        if self._hurries_awaited and not batch.is_urgent:
+            batch.hurry()
+            queue = self.pending[batch]
+            if self._lone_streak >= _LONE_STREAK and batch.count == 1:
+                self._on_lone(queue)
+            if queue.waiting or not queue.in_flight:
+                self.offer(queue)
+                self._on_due(0.0)
+        self._on_waiter()
 
     def _hurry(self, batch: ProducerBatch) -> None:
         batch.hurry()

@@ -154,7 +154,7 @@ class Delivery(pack.Handle):
             waiter: asyncio.Future[None] = asyncio.Future(loop=batch.owner.loop)
             batch.waiters[waiter] = self._index
             try:
-                if batch.on_wait is not None and not batch.is_urgent:
+                if batch.on_wait is not None:
                     batch.on_wait(batch)
                 yield from waiter
             except BaseException:
@@ -209,7 +209,7 @@ class Delivery(pack.Handle):
         batch.owner.check()
         if is_wait:
             batch.waiters[_Wait(self, callback)] = self._index
-            if batch.on_wait is not None and not batch.is_urgent:
+            if batch.on_wait is not None:
                 batch.on_wait(batch)
         else:
             batch.done_callbacks.setdefault(self._index, []).append((self, callback))

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from ..._runtime.waiting import NEVER, Signal, clock
 from ..buffer.queues import PartitionQueue
 
+_WAITERS_PER_ROUND = 100
+
 
 class Alarm:
     def __init__(self) -> None:
@@ -17,6 +19,7 @@ class Alarm:
         self._now = clock()
         self._on_lone: Callable[[PartitionQueue], None] | None = None
         self._is_ringing = False
+        self._waiters = 0
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = NEVER
 
@@ -29,6 +32,14 @@ class Alarm:
         """Let the sender have a queue's only batch at once, without a round."""
         if self._on_lone is not None and self._timer_at != -NEVER:
             self.context.run(self._on_lone, queue)
+
+    def note_waiter(self) -> None:
+        """Ring at once for a crowd, so that the broker works while the other tasks take a turn."""
+        if self._is_ringing:
+            self._waiters += 1
+            if self._waiters >= _WAITERS_PER_ROUND and self._timer_at != -NEVER:
+                self._waiters = 0
+                self.context.run(self.rang.notify)
 
     def take_lone_batches(self, on_lone: Callable[[PartitionQueue], None]) -> None:
         self._on_lone = on_lone
@@ -55,6 +66,6 @@ class Alarm:
         self.ring_soon()
 
     def _ring(self) -> None:
-        self._is_ringing = False
+        self._is_ringing, self._waiters = False, 0
         if self._timer_at != -NEVER:
             self.rang.notify()
