@@ -46,7 +46,8 @@ def java_is_installed():
 
 def run_tool(*command):
     """Run a program to its end and return its output; a failure carries all that it printed."""
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    environment = {"MAVEN_OPTS": " ".join(QUICK_START), **os.environ}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, env=environment)
     if done.returncode:
         raise RuntimeError(f"{command} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
     return done.stdout
