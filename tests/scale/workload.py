@@ -2,6 +2,7 @@
 
 import asyncio
 import cProfile
+import gc
 import json
 import selectors
 import sys
@@ -60,6 +61,7 @@ class Workload:
         self._sweeps = 0
 
     async def begin(self):
+        gc.collect()  # Or this step might pay for the objects that the last one made.
         if self._folder:
             self._profile = cProfile.Profile(time.thread_time)
             self._profile.enable()

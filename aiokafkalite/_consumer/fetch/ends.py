@@ -11,11 +11,13 @@ from ..._config.consumer import ConsumerSettings
 from ..._net.pool import Node
 from ..._runtime.host import Host
 from ..._runtime.waiting import now
-from ...types import OffsetAndTimestamp
+from ...types import OffsetAndTimestamp, TopicPartition
 from ..state.assignment import Assignment
 from ..state.partition import PartitionState
 
 INTERVAL = 2.0
+PER_ROUND = 1000
+"""More partitions take turns, so that the cost in CPU does not grow with their number."""
 
 
 class EndRefresher:
@@ -37,11 +39,15 @@ class EndRefresher:
         self._asking: set[Node] = set()
 
     async def run(self) -> None:
+        due: list[TopicPartition] = []
         while True:
             await asyncio.sleep(INTERVAL)
+            states = self._assignment.states
+            due = due or list(states)
+            turn, due = due[:PER_ROUND], due[PER_ROUND:]
             snapshot, lately = self._router.metadata.snapshot, now() - INTERVAL / 2
             stale: dict[Node, dict[PartitionState, int]] = defaultdict(dict)
-            for state in self._assignment.states.values():
+            for state in filter(None, map(states.get, turn)):
                 if state.buffer.filled_at > lately or self._is_being_fetched(state):
                     continue
                 leader = snapshot.leader(*state.partition)

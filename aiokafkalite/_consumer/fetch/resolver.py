@@ -1,6 +1,7 @@
 """Finds the positions that are unknown, and checks known ones against each new leader's log."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -35,6 +36,9 @@ from ..state.partition import PartitionState, Target
 from .reset import ResetPolicy
 
 logger = logging.getLogger("aiokafkalite")
+
+_WARNING_INTERVAL = 60.0
+"""One partition stands for all, since a broker that is down may have led thousands."""
 
 
 class _Job(NamedTuple):
@@ -76,6 +80,7 @@ class Resolver:
         """The partitions that are being asked about, each with its count of seeks at the time."""
         self._leaderless: WeakSet[PartitionState] = WeakSet()
         self._read_committed = settings["isolation_level"] == "read_committed"
+        self._warn_at = -math.inf
         self._backoff = router.backoff()
         self._agenda = assignment.to_resolve
 
@@ -160,7 +165,8 @@ class Resolver:
         state.retries.note_failure(self._backoff)
         if not is_retriable(error):
             self._assignment.fail(state, error)
-        elif state.retries.failures == 10:
+        elif state.retries.failures >= 10 and now() >= self._warn_at:
+            self._warn_at = now() + _WARNING_INTERVAL
             logger.warning("Cannot read %s yet; still trying: %s", state.partition, error)
 
     def _check_topic_id(self, state: PartitionState) -> None:

@@ -25,6 +25,8 @@ RequestBatches: TypeAlias = list[tuple[PartitionQueue, OutgoingBatch]]
 
 _SUSPECT_AFTER = 1.0
 """The seconds of silence after which a broker is suspected of having lost its partitions."""
+_PARTITIONS_A_SECOND = 1000
+"""A question about more partitions waits longer: it costs more, and they slow a sound broker."""
 
 
 class InFlightRequest(msgspec.Struct, eq=False):
@@ -107,15 +109,18 @@ class InFlightRequests:
             if self._on_recall is not None:
                 for batches in broker.requests.values():
                     _recall_moved(node_id, batches, self._on_recall)
-            if not broker.is_inquiring and time >= broker.inquired_at + _SUSPECT_AFTER:
+            topics = {queue.topic for batches in broker.requests.values() for queue, _ in batches}
+            size = sum(len(topic.partitions) for topic in topics)
+            patience = max(_SUSPECT_AFTER, size / _PARTITIONS_A_SECOND)
+            due = max(broker.heard_at, broker.inquired_at) + patience
+            if not broker.is_inquiring and time >= due:
                 broker.is_inquiring = True
-                self._host.spawn(partial(self._inquire, node_id))
+                self._host.spawn(partial(self._inquire, node_id, [each.name for each in topics]))
 
-    async def _inquire(self, silent_id: int) -> None:
+    async def _inquire(self, silent_id: int, names: list[str]) -> None:
         """Not a refresh of the cache, which might put its question to the silent broker."""
         broker, metadata = self._brokers[silent_id], self._router.metadata
         others = [node for node in metadata.snapshot.brokers.values() if node.id != silent_id]
-        names = {queue.topic.name for batches in broker.requests.values() for queue, _ in batches}
         topics = [MetadataRequestTopic(name=name) for name in names]
         request = MetadataRequest(topics=topics, allow_auto_topic_creation=False)
         with contextlib.suppress(KafkaError):  # The request's own timeout remains.

@@ -154,3 +154,29 @@ async def test_the_lag_of_partitions_that_are_not_fetched_stays_current(
         assert consumer.highwater(paused) == 5
     (asked,) = proxy.requests("ListOffsets")[-1].message.topics
     assert [entry.partition_index for entry in asked.partitions] == [0, 1]
+
+
+async def test_the_ends_of_many_partitions_are_refreshed_in_turns(broker, proxy, monkeypatch):
+    monkeypatch.setattr(ends, "INTERVAL", 0.05)
+    monkeypatch.setattr(ends, "PER_ROUND", 2)
+    topic = await broker.create_topic(5)
+    partitions = [TopicPartition(topic, index) for index in range(5)]
+    async with consumer_for(proxy) as consumer:
+        consumer.assign(partitions)
+        consumer.pause(*partitions)
+        await eventually(lambda: consumer.metrics().lag == dict.fromkeys(partitions, 0))
+        before = len(proxy.requests("ListOffsets"))
+        await write(broker, topic, 3, range(5))
+        await eventually(lambda: consumer.metrics().lag == dict.fromkeys(partitions, 3))
+    asked = [each.message.topics[0].partitions for each in proxy.requests("ListOffsets")[before:]]
+    assert max(map(len, asked)) == 2
+
+
+async def test_many_partitions_that_cannot_be_read_give_one_warning(embedded_broker, caplog):
+    topic = await embedded_broker.create_topic(20)
+    embedded_broker.kafka.fail("ListOffsets", "LEADER_NOT_AVAILABLE", times=12)
+    backoff = {"retry_backoff_ms": 1, "retry_backoff_max_ms": 1}
+    await write(embedded_broker, topic, 1, range(20))
+    async with consumer_for(embedded_broker, topic, **backoff) as consumer:
+        await take(consumer, 20)
+    assert caplog.text.count("still trying") == 1
