@@ -26,7 +26,9 @@ def class_definition(struct: Struct, base: str, is_request: bool) -> list[str]:
         body.append(f"{field.name}: {_annotation(field, is_request)} = {default}")
     if struct.name in _SECRET_STRUCTS:
         body += ["", "def __repr__(self) -> str:", f'    return "{struct.name}(...)"']
-    return [f"class {struct.name}({base}, kw_only=True):", *indent(body)]
+    # A message is a tree, so its thousands of parts need not set off garbage collections.
+    options = "kw_only=True, gc=False" if base == "msgspec.Struct" else "kw_only=True"
+    return [f"class {struct.name}({base}, {options}):", *indent(body)]
 
 
 def default_value(field: Field) -> str:

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+import msgspec
+
 from ..._cluster.coordinator import Coordinator
 from ..._cluster.offsets import fetch_committed
 from ..._cluster.routing import Router
@@ -38,7 +40,7 @@ _REFRESH = 3600.0
 """Offsets expire unless members are subscribed, so auto-commit repeats unchanged ones."""
 
 
-class _Floor(NamedTuple):
+class _Floor(msgspec.Struct, frozen=True, gc=False):
     """Until the partition's next seek, auto-commit has nothing to say at or below `offset`."""
 
     seeks: int
@@ -307,7 +309,8 @@ class Committer:
             for state, floor in floors.items():
                 if state.seeks == floor.seeks and state.partition in committed:
                     is_rewind = floor.offset > commit.entries[state.partition].offset.offset
-                    self._floors[state] = floor._replace(committed_at=NEVER if is_rewind else now())
+                    when = NEVER if is_rewind else now()
+                    self._floors[state] = msgspec.structs.replace(floor, committed_at=when)
             handle._settle(error := commit.error())
             self.failures += error is not None
             self.commits += bool(committed)

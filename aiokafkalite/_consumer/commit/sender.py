@@ -20,6 +20,7 @@ from ..state.member import GroupMember
 from .handle import Offsets
 from .queue import CommitQueue, Outcome, Result
 
+_COMMITTED = Result(Outcome.COMMITTED)
 _MEMBERSHIP_ERRORS = {
     ErrorCode.ILLEGAL_GENERATION,
     ErrorCode.UNKNOWN_MEMBER_ID,
@@ -97,7 +98,7 @@ class CommitSender:
 
     def _judge(self, partition: TopicPartition, code: int, member: GroupMetadata) -> Result:
         if not code:
-            return Result(Outcome.COMMITTED)
+            return _COMMITTED
         self._coordinator.error(code)
         context = f"{self._coordinator.subject}, committing {partition}"
         if code in _MEMBERSHIP_ERRORS and member.generation_id < 0:

@@ -12,7 +12,7 @@ _INT32_INT16 = struct.Struct(">ih")
 _INT64_INT16 = struct.Struct(">qh")
 
 
-class AddOffsetsToTxnResponse(msgspec.Struct, kw_only=True):
+class AddOffsetsToTxnResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
 

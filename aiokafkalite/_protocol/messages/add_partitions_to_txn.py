@@ -13,26 +13,26 @@ _INT32_INT16 = struct.Struct(">ih")
 _INT64_INT16 = struct.Struct(">qh")
 
 
-class AddPartitionsToTxnPartitionResult(msgspec.Struct, kw_only=True):
+class AddPartitionsToTxnPartitionResult(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     partition_error_code: int = 0
 
 
-class AddPartitionsToTxnTopicResult(msgspec.Struct, kw_only=True):
+class AddPartitionsToTxnTopicResult(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     results_by_partition: list[AddPartitionsToTxnPartitionResult] = msgspec.field(
         default_factory=list
     )
 
 
-class AddPartitionsToTxnResponse(msgspec.Struct, kw_only=True):
+class AddPartitionsToTxnResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     results_by_topic_v3_and_below: list[AddPartitionsToTxnTopicResult] = msgspec.field(
         default_factory=list
     )
 
 
-class AddPartitionsToTxnTopic(msgspec.Struct, kw_only=True):
+class AddPartitionsToTxnTopic(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[int] = msgspec.field(default_factory=list)
 

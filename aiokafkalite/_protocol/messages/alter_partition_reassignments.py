@@ -12,30 +12,30 @@ _INT32 = struct.Struct(">i")
 _INT32_INT16 = struct.Struct(">ih")
 
 
-class ReassignablePartitionResponse(msgspec.Struct, kw_only=True):
+class ReassignablePartitionResponse(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     error_code: int = 0
     error_message: str | None = ""
 
 
-class ReassignableTopicResponse(msgspec.Struct, kw_only=True):
+class ReassignableTopicResponse(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[ReassignablePartitionResponse] = msgspec.field(default_factory=list)
 
 
-class AlterPartitionReassignmentsResponse(msgspec.Struct, kw_only=True):
+class AlterPartitionReassignmentsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     error_message: str | None = ""
     responses: list[ReassignableTopicResponse] = msgspec.field(default_factory=list)
 
 
-class ReassignablePartition(msgspec.Struct, kw_only=True):
+class ReassignablePartition(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     replicas: list[int] | None = None
 
 
-class ReassignableTopic(msgspec.Struct, kw_only=True):
+class ReassignableTopic(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[ReassignablePartition] = msgspec.field(default_factory=list)
 

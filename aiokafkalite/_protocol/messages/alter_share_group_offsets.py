@@ -13,31 +13,31 @@ _INT32_INT64 = struct.Struct(">iq")
 _UUID = struct.Struct(">16s")
 
 
-class AlterShareGroupOffsetsResponsePartition(msgspec.Struct, kw_only=True):
+class AlterShareGroupOffsetsResponsePartition(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     error_code: int = 0
     error_message: str | None = None
 
 
-class AlterShareGroupOffsetsResponseTopic(msgspec.Struct, kw_only=True):
+class AlterShareGroupOffsetsResponseTopic(msgspec.Struct, kw_only=True, gc=False):
     topic_name: str = ""
     topic_id: bytes = NO_UUID
     partitions: list[AlterShareGroupOffsetsResponsePartition] = msgspec.field(default_factory=list)
 
 
-class AlterShareGroupOffsetsResponse(msgspec.Struct, kw_only=True):
+class AlterShareGroupOffsetsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     error_message: str | None = None
     responses: list[AlterShareGroupOffsetsResponseTopic] = msgspec.field(default_factory=list)
 
 
-class AlterShareGroupOffsetsRequestPartition(msgspec.Struct, kw_only=True):
+class AlterShareGroupOffsetsRequestPartition(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     start_offset: int = 0
 
 
-class AlterShareGroupOffsetsRequestTopic(msgspec.Struct, kw_only=True):
+class AlterShareGroupOffsetsRequestTopic(msgspec.Struct, kw_only=True, gc=False):
     topic_name: str = ""
     partitions: list[AlterShareGroupOffsetsRequestPartition] = msgspec.field(default_factory=list)
 

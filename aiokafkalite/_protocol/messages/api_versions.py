@@ -16,25 +16,25 @@ _INT32 = struct.Struct(">i")
 _INT64 = struct.Struct(">q")
 
 
-class ApiVersion(msgspec.Struct, kw_only=True):
+class ApiVersion(msgspec.Struct, kw_only=True, gc=False):
     api_key: int = 0
     min_version: int = 0
     max_version: int = 0
 
 
-class SupportedFeatureKey(msgspec.Struct, kw_only=True):
+class SupportedFeatureKey(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     min_version: int = 0
     max_version: int = 0
 
 
-class FinalizedFeatureKey(msgspec.Struct, kw_only=True):
+class FinalizedFeatureKey(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     max_version_level: int = 0
     min_version_level: int = 0
 
 
-class ApiVersionsResponse(msgspec.Struct, kw_only=True):
+class ApiVersionsResponse(msgspec.Struct, kw_only=True, gc=False):
     error_code: int = 0
     api_keys: list[ApiVersion] = msgspec.field(default_factory=list)
     throttle_time_ms: int = 0

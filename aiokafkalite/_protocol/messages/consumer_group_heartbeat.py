@@ -14,16 +14,16 @@ _INT32_INT32 = struct.Struct(">ii")
 _UUID = struct.Struct(">16s")
 
 
-class TopicPartitions(msgspec.Struct, kw_only=True):
+class TopicPartitions(msgspec.Struct, kw_only=True, gc=False):
     topic_id: bytes = NO_UUID
     partitions: list[int] = msgspec.field(default_factory=list)
 
 
-class Assignment(msgspec.Struct, kw_only=True):
+class Assignment(msgspec.Struct, kw_only=True, gc=False):
     topic_partitions: list[TopicPartitions] = msgspec.field(default_factory=list)
 
 
-class ConsumerGroupHeartbeatResponse(msgspec.Struct, kw_only=True):
+class ConsumerGroupHeartbeatResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     error_message: str | None = None

@@ -10,17 +10,17 @@ from aiokafkalite._protocol.primitives import Reader, Writer
 _INT32 = struct.Struct(">i")
 
 
-class TopicPartition(msgspec.Struct, kw_only=True):
+class TopicPartition(msgspec.Struct, kw_only=True, gc=False):
     topic: str = ""
     partitions: list[int] = msgspec.field(default_factory=list)
 
 
-class ConsumerProtocolAssignment(msgspec.Struct, kw_only=True):
+class ConsumerProtocolAssignment(msgspec.Struct, kw_only=True, gc=False):
     assigned_partitions: list[TopicPartition] = msgspec.field(default_factory=list)
     user_data: bytes | None = None
 
 
-class ConsumerProtocolSubscription(msgspec.Struct, kw_only=True):
+class ConsumerProtocolSubscription(msgspec.Struct, kw_only=True, gc=False):
     topics: list[str] = msgspec.field(default_factory=list)
     user_data: bytes | None = None
     owned_partitions: list[TopicPartition] = msgspec.field(default_factory=list)

@@ -14,17 +14,17 @@ _INT8 = struct.Struct(">b")
 _INT8_INT8 = struct.Struct(">bb")
 
 
-class AclCreationResult(msgspec.Struct, kw_only=True):
+class AclCreationResult(msgspec.Struct, kw_only=True, gc=False):
     error_code: int = 0
     error_message: str | None = ""
 
 
-class CreateAclsResponse(msgspec.Struct, kw_only=True):
+class CreateAclsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     results: list[AclCreationResult] = msgspec.field(default_factory=list)
 
 
-class AclCreation(msgspec.Struct, kw_only=True):
+class AclCreation(msgspec.Struct, kw_only=True, gc=False):
     resource_type: int = 0
     resource_name: str = ""
     resource_pattern_type: int = 3

@@ -13,22 +13,22 @@ _INT32 = struct.Struct(">i")
 _INT32_BOOL = struct.Struct(">i?")
 
 
-class CreatePartitionsTopicResult(msgspec.Struct, kw_only=True):
+class CreatePartitionsTopicResult(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     error_code: int = 0
     error_message: str | None = None
 
 
-class CreatePartitionsResponse(msgspec.Struct, kw_only=True):
+class CreatePartitionsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     results: list[CreatePartitionsTopicResult] = msgspec.field(default_factory=list)
 
 
-class CreatePartitionsAssignment(msgspec.Struct, kw_only=True):
+class CreatePartitionsAssignment(msgspec.Struct, kw_only=True, gc=False):
     broker_ids: list[int] = msgspec.field(default_factory=list)
 
 
-class CreatePartitionsTopic(msgspec.Struct, kw_only=True):
+class CreatePartitionsTopic(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     count: int = 0
     assignments: list[CreatePartitionsAssignment] | None = msgspec.field(default_factory=list)

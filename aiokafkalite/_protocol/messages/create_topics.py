@@ -16,7 +16,7 @@ _INT32_INT16 = struct.Struct(">ih")
 _UUID = struct.Struct(">16s")
 
 
-class CreatableTopicConfigs(msgspec.Struct, kw_only=True):
+class CreatableTopicConfigs(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     value: str | None = ""
     read_only: bool = False
@@ -24,7 +24,7 @@ class CreatableTopicConfigs(msgspec.Struct, kw_only=True):
     is_sensitive: bool = False
 
 
-class CreatableTopicResult(msgspec.Struct, kw_only=True):
+class CreatableTopicResult(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     topic_id: bytes = NO_UUID
     error_code: int = 0
@@ -35,22 +35,22 @@ class CreatableTopicResult(msgspec.Struct, kw_only=True):
     configs: list[CreatableTopicConfigs] | None = msgspec.field(default_factory=list)
 
 
-class CreateTopicsResponse(msgspec.Struct, kw_only=True):
+class CreateTopicsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     topics: list[CreatableTopicResult] = msgspec.field(default_factory=list)
 
 
-class CreatableReplicaAssignment(msgspec.Struct, kw_only=True):
+class CreatableReplicaAssignment(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     broker_ids: list[int] = msgspec.field(default_factory=list)
 
 
-class CreatableTopicConfig(msgspec.Struct, kw_only=True):
+class CreatableTopicConfig(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     value: str | None = ""
 
 
-class CreatableTopic(msgspec.Struct, kw_only=True):
+class CreatableTopic(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     num_partitions: int = 0
     replication_factor: int = 0

@@ -14,7 +14,7 @@ _INT8 = struct.Struct(">b")
 _INT8_INT8 = struct.Struct(">bb")
 
 
-class DeleteAclsMatchingAcl(msgspec.Struct, kw_only=True):
+class DeleteAclsMatchingAcl(msgspec.Struct, kw_only=True, gc=False):
     error_code: int = 0
     error_message: str | None = ""
     resource_type: int = 0
@@ -26,18 +26,18 @@ class DeleteAclsMatchingAcl(msgspec.Struct, kw_only=True):
     permission_type: int = 0
 
 
-class DeleteAclsFilterResult(msgspec.Struct, kw_only=True):
+class DeleteAclsFilterResult(msgspec.Struct, kw_only=True, gc=False):
     error_code: int = 0
     error_message: str | None = ""
     matching_acls: list[DeleteAclsMatchingAcl] = msgspec.field(default_factory=list)
 
 
-class DeleteAclsResponse(msgspec.Struct, kw_only=True):
+class DeleteAclsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     filter_results: list[DeleteAclsFilterResult] = msgspec.field(default_factory=list)
 
 
-class DeleteAclsFilter(msgspec.Struct, kw_only=True):
+class DeleteAclsFilter(msgspec.Struct, kw_only=True, gc=False):
     resource_type_filter: int = 0
     resource_name_filter: str | None = ""
     pattern_type_filter: int = 3

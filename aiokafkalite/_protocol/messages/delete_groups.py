@@ -12,13 +12,13 @@ _INT16 = struct.Struct(">h")
 _INT32 = struct.Struct(">i")
 
 
-class DeletableGroupResult(msgspec.Struct, kw_only=True):
+class DeletableGroupResult(msgspec.Struct, kw_only=True, gc=False):
     group_id: str = ""
     error_code: int = 0
     error_message: str | None = None
 
 
-class DeleteGroupsResponse(msgspec.Struct, kw_only=True):
+class DeleteGroupsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     results: list[DeletableGroupResult] = msgspec.field(default_factory=list)
 

@@ -13,28 +13,28 @@ _INT32_INT64 = struct.Struct(">iq")
 _INT32_INT64_INT16 = struct.Struct(">iqh")
 
 
-class DeleteRecordsPartitionResult(msgspec.Struct, kw_only=True):
+class DeleteRecordsPartitionResult(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     low_watermark: int = 0
     error_code: int = 0
 
 
-class DeleteRecordsTopicResult(msgspec.Struct, kw_only=True):
+class DeleteRecordsTopicResult(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[DeleteRecordsPartitionResult] = msgspec.field(default_factory=list)
 
 
-class DeleteRecordsResponse(msgspec.Struct, kw_only=True):
+class DeleteRecordsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     topics: list[DeleteRecordsTopicResult] = msgspec.field(default_factory=list)
 
 
-class DeleteRecordsPartition(msgspec.Struct, kw_only=True):
+class DeleteRecordsPartition(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     offset: int = 0
 
 
-class DeleteRecordsTopic(msgspec.Struct, kw_only=True):
+class DeleteRecordsTopic(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[DeleteRecordsPartition] = msgspec.field(default_factory=list)
 

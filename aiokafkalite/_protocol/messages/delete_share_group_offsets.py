@@ -12,21 +12,21 @@ _INT32_INT16 = struct.Struct(">ih")
 _UUID_INT16 = struct.Struct(">16sh")
 
 
-class DeleteShareGroupOffsetsResponseTopic(msgspec.Struct, kw_only=True):
+class DeleteShareGroupOffsetsResponseTopic(msgspec.Struct, kw_only=True, gc=False):
     topic_name: str = ""
     topic_id: bytes = NO_UUID
     error_code: int = 0
     error_message: str | None = None
 
 
-class DeleteShareGroupOffsetsResponse(msgspec.Struct, kw_only=True):
+class DeleteShareGroupOffsetsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     error_message: str | None = None
     responses: list[DeleteShareGroupOffsetsResponseTopic] = msgspec.field(default_factory=list)
 
 
-class DeleteShareGroupOffsetsRequestTopic(msgspec.Struct, kw_only=True):
+class DeleteShareGroupOffsetsRequestTopic(msgspec.Struct, kw_only=True, gc=False):
     topic_name: str = ""
 
 

@@ -13,19 +13,19 @@ _INT32 = struct.Struct(">i")
 _UUID = struct.Struct(">16s")
 
 
-class DeletableTopicResult(msgspec.Struct, kw_only=True):
+class DeletableTopicResult(msgspec.Struct, kw_only=True, gc=False):
     name: str | None = ""
     topic_id: bytes = NO_UUID
     error_code: int = 0
     error_message: str | None = None
 
 
-class DeleteTopicsResponse(msgspec.Struct, kw_only=True):
+class DeleteTopicsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     responses: list[DeletableTopicResult] = msgspec.field(default_factory=list)
 
 
-class DeleteTopicState(msgspec.Struct, kw_only=True):
+class DeleteTopicState(msgspec.Struct, kw_only=True, gc=False):
     name: str | None = None
     topic_id: bytes = NO_UUID
 

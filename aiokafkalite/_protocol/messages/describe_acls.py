@@ -13,21 +13,21 @@ _INT8 = struct.Struct(">b")
 _INT8_INT8 = struct.Struct(">bb")
 
 
-class AclDescription(msgspec.Struct, kw_only=True):
+class AclDescription(msgspec.Struct, kw_only=True, gc=False):
     principal: str = ""
     host: str = ""
     operation: int = 0
     permission_type: int = 0
 
 
-class DescribeAclsResource(msgspec.Struct, kw_only=True):
+class DescribeAclsResource(msgspec.Struct, kw_only=True, gc=False):
     resource_type: int = 0
     resource_name: str = ""
     pattern_type: int = 3
     acls: list[AclDescription] = msgspec.field(default_factory=list)
 
 
-class DescribeAclsResponse(msgspec.Struct, kw_only=True):
+class DescribeAclsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     error_message: str | None = ""

@@ -15,13 +15,13 @@ _INT32 = struct.Struct(">i")
 _INT8 = struct.Struct(">b")
 
 
-class DescribeConfigsSynonym(msgspec.Struct, kw_only=True):
+class DescribeConfigsSynonym(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     value: str | None = ""
     source: int = 0
 
 
-class DescribeConfigsResourceResult(msgspec.Struct, kw_only=True):
+class DescribeConfigsResourceResult(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     value: str | None = ""
     read_only: bool = False
@@ -32,7 +32,7 @@ class DescribeConfigsResourceResult(msgspec.Struct, kw_only=True):
     documentation: str | None = ""
 
 
-class DescribeConfigsResult(msgspec.Struct, kw_only=True):
+class DescribeConfigsResult(msgspec.Struct, kw_only=True, gc=False):
     error_code: int = 0
     error_message: str | None = ""
     resource_type: int = 0
@@ -40,12 +40,12 @@ class DescribeConfigsResult(msgspec.Struct, kw_only=True):
     configs: list[DescribeConfigsResourceResult] = msgspec.field(default_factory=list)
 
 
-class DescribeConfigsResponse(msgspec.Struct, kw_only=True):
+class DescribeConfigsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     results: list[DescribeConfigsResult] = msgspec.field(default_factory=list)
 
 
-class DescribeConfigsResource(msgspec.Struct, kw_only=True):
+class DescribeConfigsResource(msgspec.Struct, kw_only=True, gc=False):
     resource_type: int = 0
     resource_name: str = ""
     configuration_keys: list[str] | None = msgspec.field(default_factory=list)

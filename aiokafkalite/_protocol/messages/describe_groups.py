@@ -13,7 +13,7 @@ _INT16 = struct.Struct(">h")
 _INT32 = struct.Struct(">i")
 
 
-class DescribedGroupMember(msgspec.Struct, kw_only=True):
+class DescribedGroupMember(msgspec.Struct, kw_only=True, gc=False):
     member_id: str = ""
     group_instance_id: str | None = None
     client_id: str = ""
@@ -22,7 +22,7 @@ class DescribedGroupMember(msgspec.Struct, kw_only=True):
     member_assignment: bytes = b""
 
 
-class DescribedGroup(msgspec.Struct, kw_only=True):
+class DescribedGroup(msgspec.Struct, kw_only=True, gc=False):
     error_code: int = 0
     error_message: str | None = None
     group_id: str = ""
@@ -33,7 +33,7 @@ class DescribedGroup(msgspec.Struct, kw_only=True):
     authorized_operations: int = -2147483648
 
 
-class DescribeGroupsResponse(msgspec.Struct, kw_only=True):
+class DescribeGroupsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     groups: list[DescribedGroup] = msgspec.field(default_factory=list)
 

@@ -14,19 +14,19 @@ _INT32_INT64_INT64_BOOL = struct.Struct(">iqq?")
 _INT64_INT64 = struct.Struct(">qq")
 
 
-class DescribeLogDirsPartition(msgspec.Struct, kw_only=True):
+class DescribeLogDirsPartition(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     partition_size: int = 0
     offset_lag: int = 0
     is_future_key: bool = False
 
 
-class DescribeLogDirsTopic(msgspec.Struct, kw_only=True):
+class DescribeLogDirsTopic(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[DescribeLogDirsPartition] = msgspec.field(default_factory=list)
 
 
-class DescribeLogDirsResult(msgspec.Struct, kw_only=True):
+class DescribeLogDirsResult(msgspec.Struct, kw_only=True, gc=False):
     error_code: int = 0
     log_dir: str = ""
     topics: list[DescribeLogDirsTopic] = msgspec.field(default_factory=list)
@@ -34,13 +34,13 @@ class DescribeLogDirsResult(msgspec.Struct, kw_only=True):
     usable_bytes: int = -1
 
 
-class DescribeLogDirsResponse(msgspec.Struct, kw_only=True):
+class DescribeLogDirsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     results: list[DescribeLogDirsResult] = msgspec.field(default_factory=list)
 
 
-class DescribableLogDirTopic(msgspec.Struct, kw_only=True):
+class DescribableLogDirTopic(msgspec.Struct, kw_only=True, gc=False):
     topic: str = ""
     partitions: list[int] = msgspec.field(default_factory=list)
 

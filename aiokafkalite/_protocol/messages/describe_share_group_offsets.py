@@ -15,7 +15,7 @@ _INT64 = struct.Struct(">q")
 _UUID = struct.Struct(">16s")
 
 
-class DescribeShareGroupOffsetsResponsePartition(msgspec.Struct, kw_only=True):
+class DescribeShareGroupOffsetsResponsePartition(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     start_offset: int = 0
     leader_epoch: int = 0
@@ -24,7 +24,7 @@ class DescribeShareGroupOffsetsResponsePartition(msgspec.Struct, kw_only=True):
     error_message: str | None = None
 
 
-class DescribeShareGroupOffsetsResponseTopic(msgspec.Struct, kw_only=True):
+class DescribeShareGroupOffsetsResponseTopic(msgspec.Struct, kw_only=True, gc=False):
     topic_name: str = ""
     topic_id: bytes = NO_UUID
     partitions: list[DescribeShareGroupOffsetsResponsePartition] = msgspec.field(
@@ -32,24 +32,24 @@ class DescribeShareGroupOffsetsResponseTopic(msgspec.Struct, kw_only=True):
     )
 
 
-class DescribeShareGroupOffsetsResponseGroup(msgspec.Struct, kw_only=True):
+class DescribeShareGroupOffsetsResponseGroup(msgspec.Struct, kw_only=True, gc=False):
     group_id: str = ""
     topics: list[DescribeShareGroupOffsetsResponseTopic] = msgspec.field(default_factory=list)
     error_code: int = 0
     error_message: str | None = None
 
 
-class DescribeShareGroupOffsetsResponse(msgspec.Struct, kw_only=True):
+class DescribeShareGroupOffsetsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     groups: list[DescribeShareGroupOffsetsResponseGroup] = msgspec.field(default_factory=list)
 
 
-class DescribeShareGroupOffsetsRequestTopic(msgspec.Struct, kw_only=True):
+class DescribeShareGroupOffsetsRequestTopic(msgspec.Struct, kw_only=True, gc=False):
     topic_name: str = ""
     partitions: list[int] = msgspec.field(default_factory=list)
 
 
-class DescribeShareGroupOffsetsRequestGroup(msgspec.Struct, kw_only=True):
+class DescribeShareGroupOffsetsRequestGroup(msgspec.Struct, kw_only=True, gc=False):
     group_id: str = ""
     topics: list[DescribeShareGroupOffsetsRequestTopic] | None = msgspec.field(default_factory=list)
 

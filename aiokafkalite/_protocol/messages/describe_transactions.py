@@ -13,12 +13,12 @@ _INT32 = struct.Struct(">i")
 _INT32_INT64_INT64_INT16 = struct.Struct(">iqqh")
 
 
-class TopicData(msgspec.Struct, kw_only=True):
+class TopicData(msgspec.Struct, kw_only=True, gc=False):
     topic: str = ""
     partitions: list[int] = msgspec.field(default_factory=list)
 
 
-class TransactionState(msgspec.Struct, kw_only=True):
+class TransactionState(msgspec.Struct, kw_only=True, gc=False):
     error_code: int = 0
     transactional_id: str = ""
     transaction_state: str = ""
@@ -29,7 +29,7 @@ class TransactionState(msgspec.Struct, kw_only=True):
     topics: list[TopicData] = msgspec.field(default_factory=list)
 
 
-class DescribeTransactionsResponse(msgspec.Struct, kw_only=True):
+class DescribeTransactionsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     transaction_states: list[TransactionState] = msgspec.field(default_factory=list)
 

@@ -14,24 +14,24 @@ _INT32_INT16 = struct.Struct(">ih")
 _INT8 = struct.Struct(">b")
 
 
-class PartitionResult(msgspec.Struct, kw_only=True):
+class PartitionResult(msgspec.Struct, kw_only=True, gc=False):
     partition_id: int = 0
     error_code: int = 0
     error_message: str | None = ""
 
 
-class ReplicaElectionResult(msgspec.Struct, kw_only=True):
+class ReplicaElectionResult(msgspec.Struct, kw_only=True, gc=False):
     topic: str = ""
     partition_result: list[PartitionResult] = msgspec.field(default_factory=list)
 
 
-class ElectLeadersResponse(msgspec.Struct, kw_only=True):
+class ElectLeadersResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     replica_election_results: list[ReplicaElectionResult] = msgspec.field(default_factory=list)
 
 
-class TopicPartitions(msgspec.Struct, kw_only=True):
+class TopicPartitions(msgspec.Struct, kw_only=True, gc=False):
     topic: str = ""
     partitions: list[int] = msgspec.field(default_factory=list)
 

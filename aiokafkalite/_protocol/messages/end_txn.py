@@ -13,7 +13,7 @@ _INT64_INT16 = struct.Struct(">qh")
 _INT64_INT16_BOOL = struct.Struct(">qh?")
 
 
-class EndTxnResponse(msgspec.Struct, kw_only=True):
+class EndTxnResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     producer_id: int = -1

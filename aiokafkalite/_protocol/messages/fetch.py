@@ -20,27 +20,27 @@ _INT64_INT64 = struct.Struct(">qq")
 _UUID = struct.Struct(">16s")
 
 
-class EpochEndOffset(msgspec.Struct, kw_only=True):
+class EpochEndOffset(msgspec.Struct, kw_only=True, gc=False):
     epoch: int = -1
     end_offset: int = -1
 
 
-class LeaderIdAndEpoch(msgspec.Struct, kw_only=True):
+class LeaderIdAndEpoch(msgspec.Struct, kw_only=True, gc=False):
     leader_id: int = -1
     leader_epoch: int = -1
 
 
-class SnapshotId(msgspec.Struct, kw_only=True):
+class SnapshotId(msgspec.Struct, kw_only=True, gc=False):
     end_offset: int = -1
     epoch: int = -1
 
 
-class AbortedTransaction(msgspec.Struct, kw_only=True):
+class AbortedTransaction(msgspec.Struct, kw_only=True, gc=False):
     producer_id: int = 0
     first_offset: int = 0
 
 
-class PartitionData(msgspec.Struct, kw_only=True):
+class PartitionData(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     error_code: int = 0
     high_watermark: int = 0
@@ -54,20 +54,20 @@ class PartitionData(msgspec.Struct, kw_only=True):
     records: memoryview | None = None
 
 
-class FetchableTopicResponse(msgspec.Struct, kw_only=True):
+class FetchableTopicResponse(msgspec.Struct, kw_only=True, gc=False):
     topic: str = ""
     topic_id: bytes = NO_UUID
     partitions: list[PartitionData] = msgspec.field(default_factory=list)
 
 
-class NodeEndpoint(msgspec.Struct, kw_only=True):
+class NodeEndpoint(msgspec.Struct, kw_only=True, gc=False):
     node_id: int = 0
     host: str = ""
     port: int = 0
     rack: str | None = None
 
 
-class FetchResponse(msgspec.Struct, kw_only=True):
+class FetchResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     session_id: int = 0
@@ -75,12 +75,12 @@ class FetchResponse(msgspec.Struct, kw_only=True):
     node_endpoints: list[NodeEndpoint] = msgspec.field(default_factory=list)
 
 
-class ReplicaState(msgspec.Struct, kw_only=True):
+class ReplicaState(msgspec.Struct, kw_only=True, gc=False):
     replica_id: int = -1
     replica_epoch: int = -1
 
 
-class FetchPartition(msgspec.Struct, kw_only=True):
+class FetchPartition(msgspec.Struct, kw_only=True, gc=False):
     partition: int = 0
     current_leader_epoch: int = -1
     fetch_offset: int = 0
@@ -90,13 +90,13 @@ class FetchPartition(msgspec.Struct, kw_only=True):
     replica_directory_id: bytes = NO_UUID
 
 
-class FetchTopic(msgspec.Struct, kw_only=True):
+class FetchTopic(msgspec.Struct, kw_only=True, gc=False):
     topic: str = ""
     topic_id: bytes = NO_UUID
     partitions: list[FetchPartition] = msgspec.field(default_factory=list)
 
 
-class ForgottenTopic(msgspec.Struct, kw_only=True):
+class ForgottenTopic(msgspec.Struct, kw_only=True, gc=False):
     topic: str = ""
     topic_id: bytes = NO_UUID
     partitions: list[int] = msgspec.field(default_factory=list)

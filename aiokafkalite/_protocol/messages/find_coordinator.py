@@ -14,7 +14,7 @@ _INT32_INT16 = struct.Struct(">ih")
 _INT8 = struct.Struct(">b")
 
 
-class Coordinator(msgspec.Struct, kw_only=True):
+class Coordinator(msgspec.Struct, kw_only=True, gc=False):
     key: str = ""
     node_id: int = 0
     host: str = ""
@@ -23,7 +23,7 @@ class Coordinator(msgspec.Struct, kw_only=True):
     error_message: str | None = ""
 
 
-class FindCoordinatorResponse(msgspec.Struct, kw_only=True):
+class FindCoordinatorResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     error_message: str | None = ""

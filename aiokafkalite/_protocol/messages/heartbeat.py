@@ -12,7 +12,7 @@ _INT16 = struct.Struct(">h")
 _INT32 = struct.Struct(">i")
 
 
-class HeartbeatResponse(msgspec.Struct, kw_only=True):
+class HeartbeatResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
 

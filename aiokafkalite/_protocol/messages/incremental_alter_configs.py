@@ -14,19 +14,19 @@ _INT32 = struct.Struct(">i")
 _INT8 = struct.Struct(">b")
 
 
-class AlterConfigsResourceResponse(msgspec.Struct, kw_only=True):
+class AlterConfigsResourceResponse(msgspec.Struct, kw_only=True, gc=False):
     error_code: int = 0
     error_message: str | None = ""
     resource_type: int = 0
     resource_name: str = ""
 
 
-class IncrementalAlterConfigsResponse(msgspec.Struct, kw_only=True):
+class IncrementalAlterConfigsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     responses: list[AlterConfigsResourceResponse] = msgspec.field(default_factory=list)
 
 
-class AlterableConfig(msgspec.Struct, kw_only=True):
+class AlterableConfig(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     config_operation: int = 0
     value: str | None = ""
@@ -35,7 +35,7 @@ class AlterableConfig(msgspec.Struct, kw_only=True):
         return "AlterableConfig(...)"
 
 
-class AlterConfigsResource(msgspec.Struct, kw_only=True):
+class AlterConfigsResource(msgspec.Struct, kw_only=True, gc=False):
     resource_type: int = 0
     resource_name: str = ""
     configs: list[AlterableConfig] = msgspec.field(default_factory=list)

@@ -13,7 +13,7 @@ _INT32_INT16_INT64_INT16 = struct.Struct(">ihqh")
 _INT64_INT16 = struct.Struct(">qh")
 
 
-class InitProducerIdResponse(msgspec.Struct, kw_only=True):
+class InitProducerIdResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     producer_id: int = -1

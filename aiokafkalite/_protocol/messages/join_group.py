@@ -13,13 +13,13 @@ _INT16_INT32 = struct.Struct(">hi")
 _INT32 = struct.Struct(">i")
 
 
-class JoinGroupResponseMember(msgspec.Struct, kw_only=True):
+class JoinGroupResponseMember(msgspec.Struct, kw_only=True, gc=False):
     member_id: str = ""
     group_instance_id: str | None = None
     metadata: bytes = b""
 
 
-class JoinGroupResponse(msgspec.Struct, kw_only=True):
+class JoinGroupResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     generation_id: int = -1
@@ -31,7 +31,7 @@ class JoinGroupResponse(msgspec.Struct, kw_only=True):
     members: list[JoinGroupResponseMember] = msgspec.field(default_factory=list)
 
 
-class JoinGroupRequestProtocol(msgspec.Struct, kw_only=True):
+class JoinGroupRequestProtocol(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     metadata: bytes = b""
 

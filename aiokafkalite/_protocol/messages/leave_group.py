@@ -12,19 +12,19 @@ _INT16 = struct.Struct(">h")
 _INT32 = struct.Struct(">i")
 
 
-class MemberResponse(msgspec.Struct, kw_only=True):
+class MemberResponse(msgspec.Struct, kw_only=True, gc=False):
     member_id: str = ""
     group_instance_id: str | None = ""
     error_code: int = 0
 
 
-class LeaveGroupResponse(msgspec.Struct, kw_only=True):
+class LeaveGroupResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     members: list[MemberResponse] = msgspec.field(default_factory=list)
 
 
-class MemberIdentity(msgspec.Struct, kw_only=True):
+class MemberIdentity(msgspec.Struct, kw_only=True, gc=False):
     member_id: str = ""
     group_instance_id: str | None = None
     reason: str | None = None

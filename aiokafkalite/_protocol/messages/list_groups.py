@@ -12,14 +12,14 @@ _INT16 = struct.Struct(">h")
 _INT32 = struct.Struct(">i")
 
 
-class ListedGroup(msgspec.Struct, kw_only=True):
+class ListedGroup(msgspec.Struct, kw_only=True, gc=False):
     group_id: str = ""
     protocol_type: str = ""
     group_state: str = ""
     group_type: str = ""
 
 
-class ListGroupsResponse(msgspec.Struct, kw_only=True):
+class ListGroupsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     groups: list[ListedGroup] = msgspec.field(default_factory=list)

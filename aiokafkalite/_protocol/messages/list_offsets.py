@@ -14,7 +14,7 @@ _INT64 = struct.Struct(">q")
 _INT8 = struct.Struct(">b")
 
 
-class ListOffsetsPartitionResponse(msgspec.Struct, kw_only=True):
+class ListOffsetsPartitionResponse(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     error_code: int = 0
     timestamp: int = -1
@@ -22,23 +22,23 @@ class ListOffsetsPartitionResponse(msgspec.Struct, kw_only=True):
     leader_epoch: int = -1
 
 
-class ListOffsetsTopicResponse(msgspec.Struct, kw_only=True):
+class ListOffsetsTopicResponse(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[ListOffsetsPartitionResponse] = msgspec.field(default_factory=list)
 
 
-class ListOffsetsResponse(msgspec.Struct, kw_only=True):
+class ListOffsetsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     topics: list[ListOffsetsTopicResponse] = msgspec.field(default_factory=list)
 
 
-class ListOffsetsPartition(msgspec.Struct, kw_only=True):
+class ListOffsetsPartition(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     current_leader_epoch: int = -1
     timestamp: int = 0
 
 
-class ListOffsetsTopic(msgspec.Struct, kw_only=True):
+class ListOffsetsTopic(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[ListOffsetsPartition] = msgspec.field(default_factory=list)
 

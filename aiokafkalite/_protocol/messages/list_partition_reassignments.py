@@ -12,26 +12,26 @@ _INT32 = struct.Struct(">i")
 _INT32_INT16 = struct.Struct(">ih")
 
 
-class OngoingPartitionReassignment(msgspec.Struct, kw_only=True):
+class OngoingPartitionReassignment(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     replicas: list[int] = msgspec.field(default_factory=list)
     adding_replicas: list[int] = msgspec.field(default_factory=list)
     removing_replicas: list[int] = msgspec.field(default_factory=list)
 
 
-class OngoingTopicReassignment(msgspec.Struct, kw_only=True):
+class OngoingTopicReassignment(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[OngoingPartitionReassignment] = msgspec.field(default_factory=list)
 
 
-class ListPartitionReassignmentsResponse(msgspec.Struct, kw_only=True):
+class ListPartitionReassignmentsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     error_message: str | None = ""
     topics: list[OngoingTopicReassignment] = msgspec.field(default_factory=list)
 
 
-class ListPartitionReassignmentsTopics(msgspec.Struct, kw_only=True):
+class ListPartitionReassignmentsTopics(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partition_indexes: list[int] = msgspec.field(default_factory=list)
 

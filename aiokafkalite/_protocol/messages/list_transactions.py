@@ -12,13 +12,13 @@ _INT32_INT16 = struct.Struct(">ih")
 _INT64 = struct.Struct(">q")
 
 
-class TransactionState(msgspec.Struct, kw_only=True):
+class TransactionState(msgspec.Struct, kw_only=True, gc=False):
     transactional_id: str = ""
     producer_id: int = 0
     transaction_state: str = ""
 
 
-class ListTransactionsResponse(msgspec.Struct, kw_only=True):
+class ListTransactionsResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     unknown_state_filters: list[str] = msgspec.field(default_factory=list)

@@ -15,14 +15,14 @@ _INT32 = struct.Struct(">i")
 _UUID = struct.Struct(">16s")
 
 
-class MetadataResponseBroker(msgspec.Struct, kw_only=True):
+class MetadataResponseBroker(msgspec.Struct, kw_only=True, gc=False):
     node_id: int = 0
     host: str = ""
     port: int = 0
     rack: str | None = None
 
 
-class MetadataResponsePartition(msgspec.Struct, kw_only=True):
+class MetadataResponsePartition(msgspec.Struct, kw_only=True, gc=False):
     error_code: int = 0
     partition_index: int = 0
     leader_id: int = 0
@@ -32,7 +32,7 @@ class MetadataResponsePartition(msgspec.Struct, kw_only=True):
     offline_replicas: list[int] = msgspec.field(default_factory=list)
 
 
-class MetadataResponseTopic(msgspec.Struct, kw_only=True):
+class MetadataResponseTopic(msgspec.Struct, kw_only=True, gc=False):
     error_code: int = 0
     name: str | None = ""
     topic_id: bytes = NO_UUID
@@ -41,7 +41,7 @@ class MetadataResponseTopic(msgspec.Struct, kw_only=True):
     topic_authorized_operations: int = -2147483648
 
 
-class MetadataResponse(msgspec.Struct, kw_only=True):
+class MetadataResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     brokers: list[MetadataResponseBroker] = msgspec.field(default_factory=list)
     cluster_id: str | None = None
@@ -51,7 +51,7 @@ class MetadataResponse(msgspec.Struct, kw_only=True):
     error_code: int = 0
 
 
-class MetadataRequestTopic(msgspec.Struct, kw_only=True):
+class MetadataRequestTopic(msgspec.Struct, kw_only=True, gc=False):
     topic_id: bytes = NO_UUID
     name: str | None = ""
 

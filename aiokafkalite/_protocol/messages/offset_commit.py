@@ -14,29 +14,29 @@ _INT32_INT64 = struct.Struct(">iq")
 _INT64 = struct.Struct(">q")
 
 
-class OffsetCommitResponsePartition(msgspec.Struct, kw_only=True):
+class OffsetCommitResponsePartition(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     error_code: int = 0
 
 
-class OffsetCommitResponseTopic(msgspec.Struct, kw_only=True):
+class OffsetCommitResponseTopic(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[OffsetCommitResponsePartition] = msgspec.field(default_factory=list)
 
 
-class OffsetCommitResponse(msgspec.Struct, kw_only=True):
+class OffsetCommitResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     topics: list[OffsetCommitResponseTopic] = msgspec.field(default_factory=list)
 
 
-class OffsetCommitRequestPartition(msgspec.Struct, kw_only=True):
+class OffsetCommitRequestPartition(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     committed_offset: int = 0
     committed_leader_epoch: int = -1
     committed_metadata: str | None = ""
 
 
-class OffsetCommitRequestTopic(msgspec.Struct, kw_only=True):
+class OffsetCommitRequestTopic(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[OffsetCommitRequestPartition] = msgspec.field(default_factory=list)
 

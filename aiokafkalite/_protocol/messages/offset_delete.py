@@ -13,27 +13,27 @@ _INT32 = struct.Struct(">i")
 _INT32_INT16 = struct.Struct(">ih")
 
 
-class OffsetDeleteResponsePartition(msgspec.Struct, kw_only=True):
+class OffsetDeleteResponsePartition(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     error_code: int = 0
 
 
-class OffsetDeleteResponseTopic(msgspec.Struct, kw_only=True):
+class OffsetDeleteResponseTopic(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[OffsetDeleteResponsePartition] = msgspec.field(default_factory=list)
 
 
-class OffsetDeleteResponse(msgspec.Struct, kw_only=True):
+class OffsetDeleteResponse(msgspec.Struct, kw_only=True, gc=False):
     error_code: int = 0
     throttle_time_ms: int = 0
     topics: list[OffsetDeleteResponseTopic] = msgspec.field(default_factory=list)
 
 
-class OffsetDeleteRequestPartition(msgspec.Struct, kw_only=True):
+class OffsetDeleteRequestPartition(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
 
 
-class OffsetDeleteRequestTopic(msgspec.Struct, kw_only=True):
+class OffsetDeleteRequestTopic(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[OffsetDeleteRequestPartition] = msgspec.field(default_factory=list)
 

@@ -15,7 +15,7 @@ _INT32_INT64 = struct.Struct(">iq")
 _INT32_INT64_INT32 = struct.Struct(">iqi")
 
 
-class OffsetFetchResponsePartition(msgspec.Struct, kw_only=True):
+class OffsetFetchResponsePartition(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     committed_offset: int = 0
     committed_leader_epoch: int = -1
@@ -23,12 +23,12 @@ class OffsetFetchResponsePartition(msgspec.Struct, kw_only=True):
     error_code: int = 0
 
 
-class OffsetFetchResponseTopic(msgspec.Struct, kw_only=True):
+class OffsetFetchResponseTopic(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[OffsetFetchResponsePartition] = msgspec.field(default_factory=list)
 
 
-class OffsetFetchResponsePartitions(msgspec.Struct, kw_only=True):
+class OffsetFetchResponsePartitions(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     committed_offset: int = 0
     committed_leader_epoch: int = -1
@@ -36,35 +36,35 @@ class OffsetFetchResponsePartitions(msgspec.Struct, kw_only=True):
     error_code: int = 0
 
 
-class OffsetFetchResponseTopics(msgspec.Struct, kw_only=True):
+class OffsetFetchResponseTopics(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[OffsetFetchResponsePartitions] = msgspec.field(default_factory=list)
 
 
-class OffsetFetchResponseGroup(msgspec.Struct, kw_only=True):
+class OffsetFetchResponseGroup(msgspec.Struct, kw_only=True, gc=False):
     group_id: str = ""
     topics: list[OffsetFetchResponseTopics] = msgspec.field(default_factory=list)
     error_code: int = 0
 
 
-class OffsetFetchResponse(msgspec.Struct, kw_only=True):
+class OffsetFetchResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     topics: list[OffsetFetchResponseTopic] = msgspec.field(default_factory=list)
     error_code: int = 0
     groups: list[OffsetFetchResponseGroup] = msgspec.field(default_factory=list)
 
 
-class OffsetFetchRequestTopic(msgspec.Struct, kw_only=True):
+class OffsetFetchRequestTopic(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partition_indexes: list[int] = msgspec.field(default_factory=list)
 
 
-class OffsetFetchRequestTopics(msgspec.Struct, kw_only=True):
+class OffsetFetchRequestTopics(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partition_indexes: list[int] = msgspec.field(default_factory=list)
 
 
-class OffsetFetchRequestGroup(msgspec.Struct, kw_only=True):
+class OffsetFetchRequestGroup(msgspec.Struct, kw_only=True, gc=False):
     group_id: str = ""
     member_id: str | None = None
     member_epoch: int = -1

@@ -13,30 +13,30 @@ _INT32 = struct.Struct(">i")
 _INT32_INT32_INT32 = struct.Struct(">iii")
 
 
-class EpochEndOffset(msgspec.Struct, kw_only=True):
+class EpochEndOffset(msgspec.Struct, kw_only=True, gc=False):
     error_code: int = 0
     partition: int = 0
     leader_epoch: int = -1
     end_offset: int = -1
 
 
-class OffsetForLeaderTopicResult(msgspec.Struct, kw_only=True):
+class OffsetForLeaderTopicResult(msgspec.Struct, kw_only=True, gc=False):
     topic: str = ""
     partitions: list[EpochEndOffset] = msgspec.field(default_factory=list)
 
 
-class OffsetForLeaderEpochResponse(msgspec.Struct, kw_only=True):
+class OffsetForLeaderEpochResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     topics: list[OffsetForLeaderTopicResult] = msgspec.field(default_factory=list)
 
 
-class OffsetForLeaderPartition(msgspec.Struct, kw_only=True):
+class OffsetForLeaderPartition(msgspec.Struct, kw_only=True, gc=False):
     partition: int = 0
     current_leader_epoch: int = -1
     leader_epoch: int = 0
 
 
-class OffsetForLeaderTopic(msgspec.Struct, kw_only=True):
+class OffsetForLeaderTopic(msgspec.Struct, kw_only=True, gc=False):
     topic: str = ""
     partitions: list[OffsetForLeaderPartition] = msgspec.field(default_factory=list)
 

@@ -16,17 +16,17 @@ _INT64 = struct.Struct(">q")
 _UUID = struct.Struct(">16s")
 
 
-class BatchIndexAndErrorMessage(msgspec.Struct, kw_only=True):
+class BatchIndexAndErrorMessage(msgspec.Struct, kw_only=True, gc=False):
     batch_index: int = 0
     batch_index_error_message: str | None = None
 
 
-class LeaderIdAndEpoch(msgspec.Struct, kw_only=True):
+class LeaderIdAndEpoch(msgspec.Struct, kw_only=True, gc=False):
     leader_id: int = -1
     leader_epoch: int = -1
 
 
-class PartitionProduceResponse(msgspec.Struct, kw_only=True):
+class PartitionProduceResponse(msgspec.Struct, kw_only=True, gc=False):
     index: int = 0
     error_code: int = 0
     base_offset: int = 0
@@ -37,31 +37,31 @@ class PartitionProduceResponse(msgspec.Struct, kw_only=True):
     current_leader: LeaderIdAndEpoch = msgspec.field(default_factory=LeaderIdAndEpoch)
 
 
-class TopicProduceResponse(msgspec.Struct, kw_only=True):
+class TopicProduceResponse(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     topic_id: bytes = NO_UUID
     partition_responses: list[PartitionProduceResponse] = msgspec.field(default_factory=list)
 
 
-class NodeEndpoint(msgspec.Struct, kw_only=True):
+class NodeEndpoint(msgspec.Struct, kw_only=True, gc=False):
     node_id: int = 0
     host: str = ""
     port: int = 0
     rack: str | None = None
 
 
-class ProduceResponse(msgspec.Struct, kw_only=True):
+class ProduceResponse(msgspec.Struct, kw_only=True, gc=False):
     responses: list[TopicProduceResponse] = msgspec.field(default_factory=list)
     throttle_time_ms: int = 0
     node_endpoints: list[NodeEndpoint] = msgspec.field(default_factory=list)
 
 
-class PartitionProduceData(msgspec.Struct, kw_only=True):
+class PartitionProduceData(msgspec.Struct, kw_only=True, gc=False):
     index: int = 0
     records: bytes | bytearray | memoryview | None = None
 
 
-class TopicProduceData(msgspec.Struct, kw_only=True):
+class TopicProduceData(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     topic_id: bytes = NO_UUID
     partition_data: list[PartitionProduceData] = msgspec.field(default_factory=list)

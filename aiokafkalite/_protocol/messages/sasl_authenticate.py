@@ -12,7 +12,7 @@ _INT16 = struct.Struct(">h")
 _INT64 = struct.Struct(">q")
 
 
-class SaslAuthenticateResponse(msgspec.Struct, kw_only=True):
+class SaslAuthenticateResponse(msgspec.Struct, kw_only=True, gc=False):
     error_code: int = 0
     error_message: str | None = ""
     auth_bytes: bytes = b""

@@ -11,7 +11,7 @@ from aiokafkalite._protocol.primitives import Reader, Writer
 _INT16 = struct.Struct(">h")
 
 
-class SaslHandshakeResponse(msgspec.Struct, kw_only=True):
+class SaslHandshakeResponse(msgspec.Struct, kw_only=True, gc=False):
     error_code: int = 0
     mechanisms: list[str] = msgspec.field(default_factory=list)
 

@@ -16,31 +16,31 @@ _INT64_INT64 = struct.Struct(">qq")
 _UUID = struct.Struct(">16s")
 
 
-class LeaderIdAndEpoch(msgspec.Struct, kw_only=True):
+class LeaderIdAndEpoch(msgspec.Struct, kw_only=True, gc=False):
     leader_id: int = 0
     leader_epoch: int = 0
 
 
-class PartitionData(msgspec.Struct, kw_only=True):
+class PartitionData(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     error_code: int = 0
     error_message: str | None = None
     current_leader: LeaderIdAndEpoch = msgspec.field(default_factory=LeaderIdAndEpoch)
 
 
-class ShareAcknowledgeTopicResponse(msgspec.Struct, kw_only=True):
+class ShareAcknowledgeTopicResponse(msgspec.Struct, kw_only=True, gc=False):
     topic_id: bytes = NO_UUID
     partitions: list[PartitionData] = msgspec.field(default_factory=list)
 
 
-class NodeEndpoint(msgspec.Struct, kw_only=True):
+class NodeEndpoint(msgspec.Struct, kw_only=True, gc=False):
     node_id: int = 0
     host: str = ""
     port: int = 0
     rack: str | None = None
 
 
-class ShareAcknowledgeResponse(msgspec.Struct, kw_only=True):
+class ShareAcknowledgeResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     error_message: str | None = None
@@ -49,18 +49,18 @@ class ShareAcknowledgeResponse(msgspec.Struct, kw_only=True):
     node_endpoints: list[NodeEndpoint] = msgspec.field(default_factory=list)
 
 
-class AcknowledgementBatch(msgspec.Struct, kw_only=True):
+class AcknowledgementBatch(msgspec.Struct, kw_only=True, gc=False):
     first_offset: int = 0
     last_offset: int = 0
     acknowledge_types: list[int] = msgspec.field(default_factory=list)
 
 
-class AcknowledgePartition(msgspec.Struct, kw_only=True):
+class AcknowledgePartition(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     acknowledgement_batches: list[AcknowledgementBatch] = msgspec.field(default_factory=list)
 
 
-class AcknowledgeTopic(msgspec.Struct, kw_only=True):
+class AcknowledgeTopic(msgspec.Struct, kw_only=True, gc=False):
     topic_id: bytes = NO_UUID
     partitions: list[AcknowledgePartition] = msgspec.field(default_factory=list)
 

@@ -19,18 +19,18 @@ _INT8_BOOL = struct.Struct(">b?")
 _UUID = struct.Struct(">16s")
 
 
-class LeaderIdAndEpoch(msgspec.Struct, kw_only=True):
+class LeaderIdAndEpoch(msgspec.Struct, kw_only=True, gc=False):
     leader_id: int = 0
     leader_epoch: int = 0
 
 
-class AcquiredRecords(msgspec.Struct, kw_only=True):
+class AcquiredRecords(msgspec.Struct, kw_only=True, gc=False):
     first_offset: int = 0
     last_offset: int = 0
     delivery_count: int = 0
 
 
-class PartitionData(msgspec.Struct, kw_only=True):
+class PartitionData(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     error_code: int = 0
     error_message: str | None = None
@@ -41,19 +41,19 @@ class PartitionData(msgspec.Struct, kw_only=True):
     acquired_records: list[AcquiredRecords] = msgspec.field(default_factory=list)
 
 
-class ShareFetchableTopicResponse(msgspec.Struct, kw_only=True):
+class ShareFetchableTopicResponse(msgspec.Struct, kw_only=True, gc=False):
     topic_id: bytes = NO_UUID
     partitions: list[PartitionData] = msgspec.field(default_factory=list)
 
 
-class NodeEndpoint(msgspec.Struct, kw_only=True):
+class NodeEndpoint(msgspec.Struct, kw_only=True, gc=False):
     node_id: int = 0
     host: str = ""
     port: int = 0
     rack: str | None = None
 
 
-class ShareFetchResponse(msgspec.Struct, kw_only=True):
+class ShareFetchResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     error_message: str | None = None
@@ -62,23 +62,23 @@ class ShareFetchResponse(msgspec.Struct, kw_only=True):
     node_endpoints: list[NodeEndpoint] = msgspec.field(default_factory=list)
 
 
-class AcknowledgementBatch(msgspec.Struct, kw_only=True):
+class AcknowledgementBatch(msgspec.Struct, kw_only=True, gc=False):
     first_offset: int = 0
     last_offset: int = 0
     acknowledge_types: list[int] = msgspec.field(default_factory=list)
 
 
-class FetchPartition(msgspec.Struct, kw_only=True):
+class FetchPartition(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     acknowledgement_batches: list[AcknowledgementBatch] = msgspec.field(default_factory=list)
 
 
-class FetchTopic(msgspec.Struct, kw_only=True):
+class FetchTopic(msgspec.Struct, kw_only=True, gc=False):
     topic_id: bytes = NO_UUID
     partitions: list[FetchPartition] = msgspec.field(default_factory=list)
 
 
-class ForgottenTopic(msgspec.Struct, kw_only=True):
+class ForgottenTopic(msgspec.Struct, kw_only=True, gc=False):
     topic_id: bytes = NO_UUID
     partitions: list[int] = msgspec.field(default_factory=list)
 

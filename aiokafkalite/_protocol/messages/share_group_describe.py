@@ -15,17 +15,17 @@ _INT32_INT32 = struct.Struct(">ii")
 _UUID = struct.Struct(">16s")
 
 
-class TopicPartitions(msgspec.Struct, kw_only=True):
+class TopicPartitions(msgspec.Struct, kw_only=True, gc=False):
     topic_id: bytes = NO_UUID
     topic_name: str = ""
     partitions: list[int] = msgspec.field(default_factory=list)
 
 
-class Assignment(msgspec.Struct, kw_only=True):
+class Assignment(msgspec.Struct, kw_only=True, gc=False):
     topic_partitions: list[TopicPartitions] = msgspec.field(default_factory=list)
 
 
-class Member(msgspec.Struct, kw_only=True):
+class Member(msgspec.Struct, kw_only=True, gc=False):
     member_id: str = ""
     rack_id: str | None = None
     member_epoch: int = 0
@@ -35,7 +35,7 @@ class Member(msgspec.Struct, kw_only=True):
     assignment: Assignment = msgspec.field(default_factory=Assignment)
 
 
-class DescribedGroup(msgspec.Struct, kw_only=True):
+class DescribedGroup(msgspec.Struct, kw_only=True, gc=False):
     error_code: int = 0
     error_message: str | None = None
     group_id: str = ""
@@ -47,7 +47,7 @@ class DescribedGroup(msgspec.Struct, kw_only=True):
     authorized_operations: int = -2147483648
 
 
-class ShareGroupDescribeResponse(msgspec.Struct, kw_only=True):
+class ShareGroupDescribeResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     groups: list[DescribedGroup] = msgspec.field(default_factory=list)
 

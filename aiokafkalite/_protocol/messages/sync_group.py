@@ -12,7 +12,7 @@ _INT16 = struct.Struct(">h")
 _INT32 = struct.Struct(">i")
 
 
-class SyncGroupResponse(msgspec.Struct, kw_only=True):
+class SyncGroupResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     error_code: int = 0
     protocol_type: str | None = None
@@ -20,7 +20,7 @@ class SyncGroupResponse(msgspec.Struct, kw_only=True):
     assignment: bytes = b""
 
 
-class SyncGroupRequestAssignment(msgspec.Struct, kw_only=True):
+class SyncGroupRequestAssignment(msgspec.Struct, kw_only=True, gc=False):
     member_id: str = ""
     assignment: bytes = b""
 

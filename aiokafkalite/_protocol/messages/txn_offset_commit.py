@@ -14,29 +14,29 @@ _INT32_INT64 = struct.Struct(">iq")
 _INT64_INT16 = struct.Struct(">qh")
 
 
-class TxnOffsetCommitResponsePartition(msgspec.Struct, kw_only=True):
+class TxnOffsetCommitResponsePartition(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     error_code: int = 0
 
 
-class TxnOffsetCommitResponseTopic(msgspec.Struct, kw_only=True):
+class TxnOffsetCommitResponseTopic(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[TxnOffsetCommitResponsePartition] = msgspec.field(default_factory=list)
 
 
-class TxnOffsetCommitResponse(msgspec.Struct, kw_only=True):
+class TxnOffsetCommitResponse(msgspec.Struct, kw_only=True, gc=False):
     throttle_time_ms: int = 0
     topics: list[TxnOffsetCommitResponseTopic] = msgspec.field(default_factory=list)
 
 
-class TxnOffsetCommitRequestPartition(msgspec.Struct, kw_only=True):
+class TxnOffsetCommitRequestPartition(msgspec.Struct, kw_only=True, gc=False):
     partition_index: int = 0
     committed_offset: int = 0
     committed_leader_epoch: int = -1
     committed_metadata: str | None = ""
 
 
-class TxnOffsetCommitRequestTopic(msgspec.Struct, kw_only=True):
+class TxnOffsetCommitRequestTopic(msgspec.Struct, kw_only=True, gc=False):
     name: str = ""
     partitions: list[TxnOffsetCommitRequestPartition] = msgspec.field(default_factory=list)
 
