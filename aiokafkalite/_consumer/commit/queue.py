@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+import msgspec
+
 from ...errors import CommitFailedError, KafkaError, KafkaTimeoutError
 from ...types import OffsetAndMetadata, TopicPartition
 from ..state.partition import Tenure
@@ -56,8 +58,7 @@ class Commit:
         return self.failure
 
 
-@dataclass(slots=True)
-class _Slot:
+class _Slot(msgspec.Struct, gc=False):
     """A partition's newest offset, and the calls that its success settles."""
 
     entry: Entry

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 
 from ..._cluster.coordinator import Coordinator
-from ..._cluster.offsets import by_topic
 from ..._cluster.routing import Router, is_retriable
 from ..._codes import ErrorCode
 from ..._net.connection import Connection, NotSentError
@@ -88,7 +87,7 @@ class CommitSender:
         member = self._member.metadata()
         response = await self._coordinator.send(connection, _request(member, offsets))
         codes = {
-            TopicPartition(topic.name, entry.partition_index): entry.error_code
+            (topic.name, entry.partition_index): entry.error_code
             for topic in response.topics
             for entry in topic.partitions
         }
@@ -126,25 +125,21 @@ class CommitSender:
 
 
 def _request(member: GroupMetadata, offsets: Offsets) -> OffsetCommitRequest:
-    topics = [
-        OffsetCommitRequestTopic(
-            name=name,
-            partitions=[
-                OffsetCommitRequestPartition(
-                    partition_index=index,
-                    committed_offset=offset,
-                    committed_leader_epoch=-1 if epoch is None else epoch,
-                    committed_metadata=metadata,
-                )
-                for index, (offset, metadata, epoch) in entries
-            ],
+    topics: dict[str, OffsetCommitRequestTopic] = {}
+    for (name, index), (offset, metadata, epoch) in offsets.items():
+        if name not in topics:
+            topics[name] = OffsetCommitRequestTopic(name=name, partitions=[])
+        entry = OffsetCommitRequestPartition(
+            partition_index=index,
+            committed_offset=offset,
+            committed_leader_epoch=-1 if epoch is None else epoch,
+            committed_metadata=metadata,
         )
-        for name, entries in by_topic(offsets.items()).items()
-    ]
+        topics[name].partitions.append(entry)
     return OffsetCommitRequest(
         group_id=member.group_id,
         generation_id_or_member_epoch=member.generation_id,
         member_id=member.member_id,
         group_instance_id=member.group_instance_id,
-        topics=topics,
+        topics=list(topics.values()),
     )
