@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from tests.support.programs import ROOT, run_python
+from tests.support.programs import ROOT, run_python, skip_if_it_needs_share_groups
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```$", re.DOTALL | re.MULTILINE)
@@ -23,6 +23,7 @@ def python_blocks():
 
 @pytest.mark.parametrize("source", list(python_blocks()))
 async def test_block_runs(source, manual_servers, tmp_path):
+    skip_if_it_needs_share_groups(source)
     (tmp_path / "test_block.py").write_text(source, encoding="utf-8")
     # A block that defines tests would do nothing as a script.
     runner = ["-m", "pytest", "--asyncio-mode=auto"] if "def test_" in source else []

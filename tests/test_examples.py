@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.extras import install_advice
 from tests.support.nodes import HOST, free_port
-from tests.support.programs import ROOT, run_python
+from tests.support.programs import ROOT, run_python, skip_if_it_needs_share_groups
 
 EXAMPLES = ROOT / "examples"
 MILLION_RECORDS = EXAMPLES / "million_records.py"
@@ -22,6 +22,7 @@ ARGUMENTS = {MILLION_RECORDS: ["--count", "20000"]}  # tests/test_install.py sen
 
 @pytest.mark.parametrize("example", SCRIPTS, ids=lambda path: path.name)
 async def test_example_runs_on_real_kafka(example, manual_servers, tmp_path):
+    skip_if_it_needs_share_groups(example.read_text(encoding="utf-8"))
     arguments = ARGUMENTS.get(example, [])
     output = (await run_python(example, *arguments, cwd=tmp_path, servers=manual_servers)).check()
     assert output

@@ -249,7 +249,8 @@ async def test_a_transaction_copies_a_batch_with_its_offsets_or_not_at_all(broke
             await producer.send_offsets_to_transaction(found, reader.group_metadata())
         with pytest.raises(ClientStateError, match="No transaction is open"):
             await producer.send_arrow(copy, found)
-        assert await reader.committed(TopicPartition(source, 0)) == 50
+        # Kafka 2.4 does not make the look-up wait for the transaction's marker.
+        assert await eventually(lambda: reader.committed(TopicPartition(source, 0))) == 50
     assert await committed_values(broker, copy) == numbered(50)[1:]
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
+from tests.support.jars import KAFKA_VERSION, parse_version
 from tests.support.nodes import KafkaNodes
 from tests.support.peers import PeerRecord
 from tests.support.peers.confluent import ConfluentPeer
@@ -49,6 +50,11 @@ async def run_python(*arguments, cwd, servers="", python=sys.executable, timeout
             process.kill()
             await process.communicate()
     return Outcome(process.returncode, output.decode())
+
+
+def skip_if_it_needs_share_groups(source):
+    if "ShareConsumer" in source and parse_version(KAFKA_VERSION) < (4, 2):
+        pytest.skip("needs Kafka 4.2 or later")
 
 
 @pytest.fixture(scope="session")
