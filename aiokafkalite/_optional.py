@@ -6,7 +6,7 @@ from typing import Any
 EXTRAS = {
     "aiohttp": "aiohttp>=3.10",
     "arrow": "nanoarrow>=0.9",
-    "avro": "fastavro>=1.12",
+    "avro": "fastavro>=1.12,<1.15",
     "aws": "aws-msk-iam-sasl-signer-python>=1.0.2",
     "fastapi": "fastapi>=0.115",
     "jsonschema": "jsonschema>=4.18",

@@ -17,7 +17,7 @@ from ...types import OffsetAndMetadata, TopicPartition
 from ..state.partition import Tenure
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, frozen=True, gc=False):
     offset: OffsetAndMetadata
     tenure: Tenure
 

@@ -86,14 +86,16 @@ class CommitSender:
     ) -> dict[TopicPartition, Result]:
         member = self._member.metadata()
         response = await self._coordinator.send(connection, _request(member, offsets))
-        codes = {
-            (topic.name, entry.partition_index): entry.error_code
-            for topic in response.topics
-            for entry in topic.partitions
-        }
-        if not codes.keys() >= offsets.keys():
+        unanswered: set[tuple[str, int]] = set(offsets)
+        codes = {}
+        for topic in response.topics:
+            for entry in topic.partitions:
+                unanswered.discard((topic.name, entry.partition_index))
+                if entry.error_code:
+                    codes[TopicPartition(topic.name, entry.partition_index)] = entry.error_code
+        if unanswered:
             raise ProtocolError(f"{connection.address} left a partition out of its answer")
-        return {tp: self._judge(tp, codes[tp], member) for tp in offsets}
+        return {tp: self._judge(tp, codes.get(tp, 0), member) for tp in offsets}
 
     def _judge(self, partition: TopicPartition, code: int, member: GroupMetadata) -> Result:
         if not code:

@@ -159,7 +159,8 @@ def in_a_coroutine(topic):
             registered = sockets_and_registrations()
             if not (pid := os.fork()):
                 await clients.abuse()
-                sys.exit()
+                # A newer asyncio forgets the running loop in a child, so no task can end there.
+                (sys.exit if sys.version_info < (3, 12) else os._exit)(0)
             wait_for(pid)
             if not (pid := os.fork()):
                 run(clients.live_as_a_child())
