@@ -314,7 +314,7 @@ class Consumer(BaseConsumer[AsyncConsumer[Any, Any]], Generic[K, V]):
 
     def _iterate(self, begin: Callable[[], AsyncIterator[Any]]) -> Iterator[Any]:
         if (core := self._inner._lifecycle.core) is not None:
-            core.reader.iteration_cursor = LongCursor
+            core.reader.cursor_type = LongCursor
         interval = self._inner._settings["max_poll_interval_ms"] / 1000
         grace = min(interval * _RUN_SHARE_OF_POLL_INTERVAL, _LONGEST_RUN)
         return iterate(begin, self._give_back, grace)

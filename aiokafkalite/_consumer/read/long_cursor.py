@@ -1,4 +1,4 @@
-"""The cursor of a blocking iteration, for which each run of records costs two thread switches."""
+"""The cursor of a blocking consumer, for which each run of records costs two thread switches."""
 
 import contextlib
 from collections.abc import Callable

@@ -61,7 +61,7 @@ class Reader:
     ) -> None:
         self._yield_at = 0.0
         self.errors = 0
-        self.iteration_cursor = Cursor
+        self.cursor_type = Cursor
         self._is_closed = False
         self._host = host
         self._assignment = assignment
@@ -151,7 +151,7 @@ class Reader:
 
     def _collect(self, records: list[Record], mode: Mode, limit: int, room: Room | None) -> bool:
         """Hand over what is at hand. Return True if only the time slice cut that short."""
-        size, kind = 0, self.iteration_cursor if mode is Mode.ONE else Cursor
+        size, kind = 0, Cursor if mode is Mode.RAW else self.cursor_type
         while len(records) < limit and (cursor := self._next_cursor(mode, kind)) is not None:
             state = cursor.state
             try:

@@ -174,7 +174,8 @@ async def test_the_ends_of_many_partitions_are_refreshed_in_turns(broker, proxy,
 
 async def test_many_partitions_that_cannot_be_read_give_one_warning(embedded_broker, caplog):
     topic = await embedded_broker.create_topic(20)
-    embedded_broker.kafka.fail("ListOffsets", "LEADER_NOT_AVAILABLE", times=12)
+    # Enough for ten failures of each, even if they come to be asked about one by one.
+    embedded_broker.kafka.fail("ListOffsets", "LEADER_NOT_AVAILABLE", times=220)
     backoff = {"retry_backoff_ms": 1, "retry_backoff_max_ms": 1}
     await write(embedded_broker, topic, 1, range(20))
     async with consumer_for(embedded_broker, topic, **backoff) as consumer:

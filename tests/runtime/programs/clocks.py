@@ -21,7 +21,7 @@ def frozen(topic):
             assert await consumer.poll(timeout=0.3) == []
             await asyncio.gather(*[await producer.send(topic, b"lingering") for _ in range(3)])
             assert len([record async for record in consumer.until_end()]) == 3
-            with freeze_time("2100-01-01", real_asyncio=True):
+            with freeze_time("2025-01-01", real_asyncio=True):
                 assert await consumer.poll(timeout=0.05) == []
                 await producer.send_and_wait(topic, b"later")
                 assert (await anext(consumer)).value == b"later"

@@ -123,7 +123,7 @@ def pool():
 
 def interrupts():
     """A signal raises in the midst of every kind of read, and yet each record comes once."""
-    count, offsets, interruptions = 20_000, [], 0
+    count, got, interruptions = 20_000, [], 0
     producer.send_many(TOPIC, [""] * count, partition=0)
     producer.flush()
     consumer = Consumer(auto_offset_reset="earliest", fetch_max_wait_ms=10, **SERVERS)
@@ -137,7 +137,7 @@ def interrupts():
             raise KeyboardInterrupt
 
     signal.signal(signal.SIGALRM, interrupt)
-    while len(offsets) < count:
+    while len(got) < count:
         wants_poll, delay = (
             chance.random() < 0.5,
             chance.uniform(1e-5, 1e-3) * chance.choice((1, 20)),
@@ -145,14 +145,15 @@ def interrupts():
         try:
             signal.setitimer(signal.ITIMER_REAL, delay)
             if wants_poll:
-                offsets += [record.offset for record in consumer.poll(0.1, 50)]
+                got += consumer.poll(0.1, 50)
             else:
-                for _ in range(min(50, count - len(offsets))):
-                    offsets.append(next(records).offset)
+                for _ in range(min(50, count - len(got))):
+                    got.append(next(records))
         except KeyboardInterrupt:
             interruptions += 1
         signal.setitimer(signal.ITIMER_REAL, 0)
-    assert offsets == list(range(count))
+    # Only now: without the compiled loops, a signal could also strike within `offset`.
+    assert [record.offset for record in got] == list(range(count))
     assert interruptions
 
     waits = [lingering.send(TOPIC, "").result, lambda: next(records), consumer.getone]
