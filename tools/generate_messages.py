@@ -49,9 +49,9 @@ MAX_VERSIONS = {
     "ListPartitionReassignments": 0,
     "ListTransactions": 0,
     "Metadata": 13,
-    "OffsetCommit": 9,  # Version 10 names topics by id.
+    "OffsetCommit": 10,
     "OffsetDelete": 0,
-    "OffsetFetch": 9,
+    "OffsetFetch": 10,
     "OffsetForLeaderEpoch": 4,
     "Produce": 13,
     "SaslAuthenticate": 2,

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from .._cluster.coordinator import Coordinator, CoordinatorType
 from .._cluster.offsets import (
     EARLIEST,
+    LAST_VERSION_WITH_NAMES,
     LATEST,
     by_topic,
     fetch_committed,
@@ -131,7 +132,9 @@ class Group:
             connection = await self._coordinator.connect()
             with self._call.changing():
                 request = OffsetCommitRequest(group_id=self._id, topics=topics)
-                response = await self._coordinator.send(connection, request)
+                response = await self._coordinator.send(
+                    connection, request, max_version=LAST_VERSION_WITH_NAMES
+                )
             codes = {
                 (t.name, p.partition_index): p.error_code
                 for t in response.topics

@@ -18,6 +18,7 @@ from .._protocol.messages.offset_fetch import (
     OffsetFetchRequestTopic,
     OffsetFetchRequestTopics,
 )
+from .._protocol.primitives import NO_UUID
 from .._runtime.tasks import TaskGroup
 from .._runtime.waiting import NEVER, now
 from ..errors import (
@@ -31,12 +32,14 @@ from ..errors import (
 from ..types import OffsetAndMetadata, OffsetAndTimestamp, TopicPartition
 from .coordinator import Coordinator
 from .routing import Router, is_retriable
-from .snapshot import Leader
+from .snapshot import Leader, Topic
 
 T = TypeVar("T")
 
 LATEST = -1
 EARLIEST = -2
+LAST_VERSION_WITH_NAMES = 9
+"""From the next one, which came with Kafka 4.2, OffsetCommit and OffsetFetch take topic ids."""
 
 Found = dict[TopicPartition, OffsetAndTimestamp | KafkaError]
 
@@ -197,27 +200,39 @@ async def fetch_committed(
     partitions: Collection[TopicPartition] | None,
     *,
     require_stable: bool = True,
+    known: Mapping[str, Topic] | None = None,
 ) -> dict[TopicPartition, OffsetAndMetadata]:
     """Ask once for the offsets of `partitions`, or of all. Those with none are left out.
 
     With `require_stable`, an offset that an open transaction holds is a retriable error (KIP-447).
+    If all topics are `known`, it asks by id, so as to get no offset of a deleted topic.
     """
     group = OffsetFetchRequestGroup(group_id=group_id, topics=None)
     request = OffsetFetchRequest(
         group_id=group_id, topics=None, groups=[group], require_stable=require_stable
     )
+    names: dict[bytes, str] = {}
     if partitions is not None:
-        grouped = numbers_by_topic(partitions).items()
-        group.topics = [OffsetFetchRequestTopics(name=t, partition_indexes=p) for t, p in grouped]
-        request.topics = [OffsetFetchRequestTopic(name=t, partition_indexes=p) for t, p in grouped]
-    response = await coordinator.ask(request)
+        group.topics, request.topics = [], []
+        for name, numbers in numbers_by_topic(partitions).items():
+            topic_id = known[name].id if known and name in known else NO_UUID
+            names[topic_id] = name
+            group.topics.append(
+                OffsetFetchRequestTopics(name=name, topic_id=topic_id, partition_indexes=numbers)
+            )
+            request.topics.append(OffsetFetchRequestTopic(name=name, partition_indexes=numbers))
+    has_ids = bool(names) and NO_UUID not in names
+    response = await coordinator.ask(
+        request, max_version=None if has_ids else LAST_VERSION_WITH_NAMES
+    )
     answer = response.groups[0] if response.groups else response
     if answer.error_code:
         raise coordinator.error(answer.error_code)
     committed = {}
     for topic in answer.topics:
+        name = topic.name or names.get(getattr(topic, "topic_id", NO_UUID), "")
         for entry in topic.partitions:
-            tp = TopicPartition(topic.name, entry.partition_index)
+            tp = TopicPartition(name, entry.partition_index)
             if entry.error_code:
                 raise BrokerError.from_code(entry.error_code, f"{coordinator.subject}, {tp}")
             if entry.committed_offset >= 0:

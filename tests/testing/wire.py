@@ -149,4 +149,4 @@ class Wire:
         wanted = [offset_fetch.OffsetFetchRequestTopics(name=topic, partition_indexes=[0])]
         groups = [offset_fetch.OffsetFetchRequestGroup(group_id=group, topics=wanted)]
         request = offset_fetch.OffsetFetchRequest(groups=groups, require_stable=require_stable)
-        return (await self.send(request)).groups[0].topics[0].partitions[0]
+        return (await self.send(request, 9)).groups[0].topics[0].partitions[0]

@@ -12,12 +12,13 @@ import msgspec
 from ..._cluster.coordinator import Coordinator
 from ..._cluster.offsets import fetch_committed
 from ..._cluster.routing import Router
+from ..._codes import ErrorCode
 from ..._config.consumer import ConsumerSettings
 from ..._protocol.primitives import NO_UUID
 from ..._runtime.host import Host
 from ..._runtime.owner import Owner
 from ..._runtime.waiting import NEVER, Signal, now
-from ...errors import ClientStateError
+from ...errors import ClientStateError, UnknownTopicIdError
 from ...types import OffsetAndMetadata, TopicPartition
 from ..arguments import ToCommit
 from ..state.assignment import Assignment
@@ -102,6 +103,7 @@ class Committer:
             self._queue,
             self._member,
             self._changed,
+            self._is_deleted,
             self._note_results,
         )
         for work in (sender.run, self._expire_forever, self._report_forever):
@@ -182,13 +184,19 @@ class Committer:
         self._note_results()
 
     async def committed(self, partitions: Collection[TopicPartition], deadline: float) -> Offsets:
+        async def attempt() -> Offsets:
+            metadata, group_id = self._router.metadata, self._member.group_id
+            try:
+                return await fetch_committed(
+                    self._coordinator, group_id, partitions, known=metadata.snapshot.topics
+                )
+            except UnknownTopicIdError:  # Either the coordinator lags or we do.
+                metadata.request_update()
+                raise
+
         if any(map(self._queue.is_pending, partitions)):
             await self.wait_for_answers(deadline)
-        return await self._router.retry(
-            "fetching committed offsets",
-            deadline,
-            lambda: fetch_committed(self._coordinator, self._member.group_id, partitions),
-        )
+        return await self._router.retry("fetching committed offsets", deadline, attempt)
 
     def on_tenures_ended(self) -> None:
         self._queue.drop_unowned()
@@ -261,7 +269,7 @@ class Committer:
                 finished is None
                 or state.tenure.has_ended
                 or self._queue.is_pending(state.partition)
-                or self._is_deleted(state)
+                or self._is_deleted(state.partition.topic, state.tenure.topic_id)
             ):
                 continue
             floor = self._floor(state)
@@ -273,14 +281,16 @@ class Committer:
         if entries:
             self._add(entries, deadline, states=due)
 
-    def _is_deleted(self, state: PartitionState) -> bool:
-        """A commit names its topic, so it would apply to one that has taken the name since."""
-        snapshot, name = self._router.metadata.snapshot, state.partition.topic
+    def _is_deleted(self, name: str, topic_id: bytes) -> bool:
+        """Before Kafka 4.2 a commit names its topic, and applies to any that has the name."""
+        if topic_id == NO_UUID:
+            return False
+        snapshot = self._router.metadata.snapshot
         if (topic := snapshot.topics.get(name)) is not None:
-            return state.topic_id not in (topic.id, NO_UUID)
-        # A pattern's deleted topic is merely no longer listed.
-        is_unlisted = name not in snapshot.error_codes and self._subscription.includes(name)
-        return is_unlisted and state.topic_id != NO_UUID
+            return topic.id not in (topic_id, NO_UUID)
+        if name in snapshot.error_codes:
+            return snapshot.error_codes[name] == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
+        return self._subscription.includes(name)  # A pattern's is merely no longer listed.
 
     def _floor(self, state: PartitionState) -> _Floor:
         floor = self._floors.get(state)

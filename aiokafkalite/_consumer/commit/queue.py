@@ -25,6 +25,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
 class Outcome(Enum):
     COMMITTED = auto()
     REFUSED = auto()
+    UNOWNED = auto()
     RETRY = auto()
     UNKNOWN = auto()
     """To be retried too; but the broker may yet apply the request, even after a later one."""
@@ -51,8 +52,8 @@ class Commit:
             names = ", ".join(map(str, sorted(self.unowned)))
             self.failure = CommitFailedError(
                 f"Not committed for {names}: this consumer does not own it, or has lost it since "
-                "the records were read. Its owner reads them again; if that is a surprise, check "
-                "max_poll_interval_ms",
+                "the records were read, or the topic was created again. Its owner reads them "
+                "again; if that is a surprise, check max_poll_interval_ms",
                 partitions=sorted(self.unowned),
             )
         return self.failure
@@ -107,7 +108,7 @@ class CommitQueue:
                 self._in_doubt[partition] = entry
         return commit
 
-    def begin_request(self) -> dict[TopicPartition, OffsetAndMetadata]:
+    def begin_request(self) -> dict[TopicPartition, Entry]:
         """Return the offsets to send now, if any. `end_request` must follow."""
         if self._in_flight:
             return {}
@@ -115,7 +116,7 @@ class CommitQueue:
         if self._waiting:
             repeats = {partition: _Slot(entry, []) for partition, entry in self.in_doubt().items()}
             self._in_flight, self._waiting = repeats | self._waiting, {}
-        return {partition: slot.entry.offset for partition, slot in self._in_flight.items()}
+        return {partition: slot.entry for partition, slot in self._in_flight.items()}
 
     def end_request(self, results: Mapping[TopicPartition, Result]) -> None:
         sent, self._in_flight = self._in_flight, {}
@@ -124,6 +125,9 @@ class CommitQueue:
             outcome, error = results[partition]
             if outcome in (Outcome.COMMITTED, Outcome.REFUSED):
                 self._settle(partition, slot, error)
+                continue
+            if outcome is Outcome.UNOWNED:
+                self._disown(partition, slot)
                 continue
             self._last_error = error
             newer = self._waiting.get(partition)

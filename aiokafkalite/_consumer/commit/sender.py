@@ -1,9 +1,10 @@
 """Sends the commit queue's requests to the coordinator, one at a time, and judges the answers."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from ..._cluster.coordinator import Coordinator
+from ..._cluster.offsets import LAST_VERSION_WITH_NAMES
 from ..._cluster.routing import Router, is_retriable
 from ..._codes import ErrorCode
 from ..._net.connection import Connection, NotSentError
@@ -12,14 +13,15 @@ from ..._protocol.messages.offset_commit import (
     OffsetCommitRequestPartition,
     OffsetCommitRequestTopic,
 )
+from ..._protocol.primitives import NO_UUID
 from ..._runtime.waiting import Signal
 from ...errors import BrokerError, KafkaError, ProtocolError
 from ...types import GroupMetadata, TopicPartition
 from ..state.member import GroupMember
-from .handle import Offsets
-from .queue import CommitQueue, Outcome, Result
+from .queue import CommitQueue, Entry, Outcome, Result
 
 _COMMITTED = Result(Outcome.COMMITTED)
+_FROM_OUTSIDE = " from outside the group (stop its members, or use another group_id)"
 _MEMBERSHIP_ERRORS = {
     ErrorCode.ILLEGAL_GENERATION,
     ErrorCode.UNKNOWN_MEMBER_ID,
@@ -38,6 +40,7 @@ class CommitSender:
         queue: CommitQueue,
         member: GroupMember,
         changed: Signal,
+        is_deleted: Callable[[str, bytes], bool],
         on_results: Callable[[], None],
     ) -> None:
         self._router = router
@@ -45,6 +48,7 @@ class CommitSender:
         self._queue = queue
         self._member = member
         self._changed = changed
+        self._is_deleted = is_deleted
         self._on_results = on_results
 
     async def run(self) -> None:
@@ -68,43 +72,60 @@ class CommitSender:
                 self._queue.fail_all(error)
             return True
         # From here to the write there is no await, so ownership and generation are both current.
-        offsets = self._queue.begin_request()
-        if not offsets:
+        entries = self._queue.begin_request()
+        if not entries:
             return False
+        results = {
+            partition: self._refuse_deleted(partition)
+            for partition, entry in entries.items()
+            if self._is_deleted(partition.topic, entry.tenure.topic_id)
+        }
+        for partition in results:
+            del entries[partition]
         try:
-            results = await self._exchange(connection, offsets)
+            results |= await self._exchange(connection, entries) if entries else {}
         except KafkaError as error:
             outcome = Outcome.RETRY if isinstance(error, NotSentError) else Outcome.UNKNOWN
             if not is_retriable(error) and not isinstance(error, ProtocolError):
                 outcome = Outcome.REFUSED
-            results = dict.fromkeys(offsets, Result(outcome, error))
+            results |= dict.fromkeys(entries, Result(outcome, error))
         self._queue.end_request(results)
         return any(r.outcome in (Outcome.RETRY, Outcome.UNKNOWN) for r in results.values())
 
+    def _refuse_deleted(self, partition: TopicPartition) -> Result:
+        if partition.topic in self._router.metadata.snapshot.topics:
+            return Result(Outcome.UNOWNED)  # Another topic has the name.
+        return Result(Outcome.REFUSED, self._error(partition, ErrorCode.UNKNOWN_TOPIC_OR_PARTITION))
+
     async def _exchange(
-        self, connection: Connection, offsets: Offsets
+        self, connection: Connection, entries: Mapping[TopicPartition, Entry]
     ) -> dict[TopicPartition, Result]:
         member = self._member.metadata()
-        response = await self._coordinator.send(connection, _request(member, offsets))
-        unanswered: set[tuple[str, int]] = set(offsets)
+        request = _request(member, entries)
+        names = {topic.topic_id: topic.name for topic in request.topics}
+        response = await self._coordinator.send(
+            connection, request, max_version=LAST_VERSION_WITH_NAMES if NO_UUID in names else None
+        )
+        unanswered: set[tuple[str, int]] = set(entries)
         codes = {}
         for topic in response.topics:
+            name = topic.name or names.get(topic.topic_id, "")
             for entry in topic.partitions:
-                unanswered.discard((topic.name, entry.partition_index))
+                unanswered.discard((name, entry.partition_index))
                 if entry.error_code:
-                    codes[TopicPartition(topic.name, entry.partition_index)] = entry.error_code
+                    codes[TopicPartition(name, entry.partition_index)] = entry.error_code
         if unanswered:
             raise ProtocolError(f"{connection.address} left a partition out of its answer")
-        return {tp: self._judge(tp, codes.get(tp, 0), member) for tp in offsets}
+        return {tp: self._judge(tp, codes.get(tp, 0), member) for tp in entries}
 
     def _judge(self, partition: TopicPartition, code: int, member: GroupMetadata) -> Result:
         if not code:
             return _COMMITTED
         self._coordinator.error(code)
-        context = f"{self._coordinator.subject}, committing {partition}"
-        if code in _MEMBERSHIP_ERRORS and member.generation_id < 0:
-            context += " from outside the group (stop its members, or use another group_id)"
-        error = BrokerError.from_code(code, context)
+        if code == ErrorCode.UNKNOWN_TOPIC_ID:  # Callers get one error from brokers of any age.
+            code = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
+        is_outsider = code in _MEMBERSHIP_ERRORS and member.generation_id < 0
+        error = self._error(partition, code, _FROM_OUTSIDE if is_outsider else "")
         if code in _MEMBERSHIP_ERRORS and member.generation_id >= 0:
             # Either the member catches up and the retry succeeds, or its tenures end.
             # A rebalance may have ended since, so that is left for heartbeats to tell.
@@ -118,6 +139,10 @@ class CommitSender:
             return Result(Outcome.REFUSED, error)  # Retries would hold up a rebalance, or stop().
         return Result(Outcome.RETRY if error.retriable else Outcome.REFUSED, error)
 
+    def _error(self, partition: TopicPartition, code: int, detail: str = "") -> BrokerError:
+        context = f"{self._coordinator.subject}, committing {partition}{detail}"
+        return BrokerError.from_code(code, context)
+
     def _seems_to_exist(self, partition: TopicPartition) -> bool:
         """The coordinator may just not have heard of it yet, or we of its deletion."""
         metadata = self._router.metadata
@@ -126,18 +151,20 @@ class CommitSender:
         return topic is not None and partition.partition < len(topic.partitions)
 
 
-def _request(member: GroupMetadata, offsets: Offsets) -> OffsetCommitRequest:
-    topics: dict[str, OffsetCommitRequestTopic] = {}
-    for (name, index), (offset, metadata, epoch) in offsets.items():
-        if name not in topics:
-            topics[name] = OffsetCommitRequestTopic(name=name, partitions=[])
-        entry = OffsetCommitRequestPartition(
+def _request(member: GroupMetadata, entries: Mapping[TopicPartition, Entry]) -> OffsetCommitRequest:
+    # `by_topic` would make a tuple for each partition, which sets off the garbage collector.
+    topics: dict[tuple[str, bytes], OffsetCommitRequestTopic] = {}
+    for (name, index), entry in entries.items():
+        offset, metadata, epoch = entry.offset
+        if (key := (name, entry.tenure.topic_id)) not in topics:
+            topics[key] = OffsetCommitRequestTopic(name=name, topic_id=key[1], partitions=[])
+        partition = OffsetCommitRequestPartition(
             partition_index=index,
             committed_offset=offset,
             committed_leader_epoch=-1 if epoch is None else epoch,
             committed_metadata=metadata,
         )
-        topics[name].partitions.append(entry)
+        topics[key].partitions.append(partition)
     return OffsetCommitRequest(
         group_id=member.group_id,
         generation_id_or_member_epoch=member.generation_id,

@@ -173,15 +173,16 @@ class Resolver:
         topic = self._router.metadata.snapshot.topics.get(state.partition.topic)
         if topic is None or topic.id == state.topic_id:
             return
-        previous = state.topic_id
         state.set_topic_id(topic.id)
-        if NO_UUID not in (previous, topic.id) and state.target in (None, Target.LATEST):
-            if state.target is not None:  # The end that was meant is the old topic's.
+        if topic.id not in (state.tenure.topic_id, NO_UUID):
+            if state.target == Target.LATEST:  # The end that was meant is the old topic's.
                 self._assignment.look_up(state, Target.EARLIEST)
+            elif state.target is not None:  # An answer that is on its way is of the old topic.
+                self._assignment.look_up(state, state.target)
             elif state.offset:
                 self._reset.on_truncation(state, 0, "was deleted and created again")
             else:
-                self._assignment.refetch(state)
+                self._assignment.seek(state, 0)
         self._assignment.touch((state,))
 
     def _check_existence(self, state: PartitionState) -> None:

@@ -20,6 +20,8 @@ Record: TypeAlias = ConsumerRecord[Any, Any]
 class Tenure:
     """One period of owning a partition. Offsets from one that has ended are never sent."""
 
+    topic_id: bytes = NO_UUID
+    """Its offsets are of this topic, and mean nothing in another that takes the name."""
     has_ended: bool = False
     is_ending: bool = False
     """Its last commit is under way, and one made after that may come too late."""
@@ -69,7 +71,7 @@ class Retries:
 
 
 class PartitionState(handover.Place):
-    """One partition, for one tenure. A step of `async for` sets `last`, and nothing else."""
+    """One partition, while it is owned. A step of `async for` sets `last`, and nothing else."""
 
     def __init__(self, partition: TopicPartition, phase: Phase) -> None:
         self.partition = partition
@@ -127,6 +129,8 @@ class PartitionState(handover.Place):
 
     def set_topic_id(self, topic_id: bytes) -> None:
         self.topic_id = topic_id
+        if self.tenure.topic_id == NO_UUID:
+            self.tenure.topic_id = topic_id
 
     def note_ends(self, high_watermark: int, last_stable_offset: int) -> None:
         if high_watermark >= 0:
@@ -146,6 +150,10 @@ class PartitionState(handover.Place):
 
     def seek(self, offset: int, epoch: int | None, target: int | None) -> None:
         """Go to `offset` or, with an offset of -1, to a `target` that has to be looked up."""
+        if self.topic_id not in (self.tenure.topic_id, NO_UUID) and not self.tenure.has_ended:
+            # This is the first position in a topic that was created again.
+            self.tenure.end()
+            self.tenure = Tenure(self.topic_id, is_ending=self.tenure.is_ending)
         # A skip forward within what is fetched, as past a bad record, needs no new fetch.
         is_buffered = self.target is None and self.offset < offset <= self.buffer.next_offset
         self.move(offset, epoch)

@@ -7,6 +7,7 @@ import msgspec
 
 from aiokafkalite._codes import ErrorCode
 from aiokafkalite._protocol.messages import offset_commit, offset_fetch, txn_offset_commit
+from aiokafkalite._protocol.primitives import NO_UUID
 from aiokafkalite.testing._call import Call, Handlers, reporting
 from aiokafkalite.testing._consumer_group import by_topic
 from aiokafkalite.testing._groups import Commit, Committer, Group, Offsets
@@ -15,10 +16,13 @@ from aiokafkalite.testing._refusal import Refusal, require
 _CommitRequest: TypeAlias = (
     offset_commit.OffsetCommitRequest | txn_offset_commit.TxnOffsetCommitRequest
 )
-_Codes: TypeAlias = dict[tuple[str, int], int]
+_Topic: TypeAlias = offset_fetch.OffsetFetchRequestTopics
+_Codes: TypeAlias = dict[tuple[str | bytes, int], int]
+"""By the topic's name or id, whichever the request has, and the partition."""
 
 _PARTITION_ERRORS = (
     ErrorCode.TOPIC_AUTHORIZATION_FAILED,
+    ErrorCode.UNKNOWN_TOPIC_ID,
     ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
     ErrorCode.UNSTABLE_OFFSET_COMMIT,
 )
@@ -35,10 +39,11 @@ def _offset_commit(
         topics=[
             offset_commit.OffsetCommitResponseTopic(
                 name=topic.name,
+                topic_id=topic.topic_id,
                 partitions=[
                     offset_commit.OffsetCommitResponsePartition(
                         partition_index=each.partition_index,
-                        error_code=codes[topic.name, each.partition_index],
+                        error_code=codes[topic.name or topic.topic_id, each.partition_index],
                     )
                     for each in topic.partitions
                 ],
@@ -84,19 +89,23 @@ def _commit(call: Call, request: _CommitRequest, store: Callable[[Offsets], None
     """Store the offsets that are in order, and return the error code of every partition."""
     codes: _Codes = {}
     offsets: Offsets = {}
+    stored = []
     for topic in request.topics:
+        topic_id = getattr(topic, "topic_id", NO_UUID)
         for each in topic.partitions:
+            key = topic.name or topic_id, each.partition_index
             try:
-                partition = call.partition(topic.name, each.partition_index)
+                partition = call.partition(topic.name, each.partition_index, topic_id)
                 metadata = each.committed_metadata or ""
                 fits = len(metadata) <= call.state.settings.offset_metadata_max_bytes
                 require(fits, ErrorCode.OFFSET_METADATA_TOO_LARGE)
             except Refusal as refusal:
-                codes[topic.name, each.partition_index] = refusal.code
+                codes[key] = refusal.code
             else:
                 order = next(call.state.commit_order)
                 epoch = each.committed_leader_epoch
                 offsets[partition] = Commit(each.committed_offset, epoch, metadata, order)
+                stored.append(key)
     code = 0
     if offsets:
         try:
@@ -104,7 +113,7 @@ def _commit(call: Call, request: _CommitRequest, store: Callable[[Offsets], None
             store(offsets)
         except Refusal as refusal:
             code = refusal.code
-    return codes | {(partition.topic.name, partition.index): code for partition in offsets}
+    return codes | dict.fromkeys(stored, code)
 
 
 def _group_to_commit_to(call: Call, request: _CommitRequest, offsets: Offsets) -> Group:
@@ -131,7 +140,7 @@ def _offset_fetch(
     result = _fetch_group(call, wanted, request.require_stable)
     if result.error_code and call.version < 2:
         result.topics = _describe(
-            _named(wanted.topics or ()), lambda _, index: _no_offset(index, result.error_code)
+            wanted.topics or (), lambda _, index: _no_offset(index, result.error_code)
         )
     return msgspec.convert(result, offset_fetch.OffsetFetchResponse, from_attributes=True)
 
@@ -146,30 +155,28 @@ def _fetch_group(
         group = call.state.groups.get(wanted.group_id)
         if group is not None:
             group.check_fetch(wanted.member_id, wanted.member_epoch)
-        if wanted.topics is None:
-            committed = by_topic(group.offsets if group else ())
-            names = [(topic.name, indexes) for topic, indexes in committed.items()]
-        else:
-            names = _named(wanted.topics)
+        if (topics := wanted.topics) is None:
+            topics = [
+                _Topic(name=topic.name, topic_id=topic.id, partition_indexes=indexes)
+                for topic, indexes in by_topic(group.offsets if group else ()).items()
+            ]
         result.topics = _describe(
-            names, lambda topic, index: _fetch_offset(call, group, topic, index, require_stable)
+            topics, lambda topic, index: _fetch_offset(call, group, topic, index, require_stable)
         )
     return result
 
 
-def _named(topics: Sequence[offset_fetch.OffsetFetchRequestTopics]) -> list[tuple[str, list[int]]]:
-    return [(topic.name, topic.partition_indexes) for topic in topics]
-
-
 def _describe(
-    topics: list[tuple[str, list[int]]],
-    describe: Callable[[str, int], offset_fetch.OffsetFetchResponsePartitions],
+    topics: Sequence[_Topic],
+    describe: Callable[[_Topic, int], offset_fetch.OffsetFetchResponsePartitions],
 ) -> list[offset_fetch.OffsetFetchResponseTopics]:
     return [
         offset_fetch.OffsetFetchResponseTopics(
-            name=name, partitions=[describe(name, index) for index in indexes]
+            name=topic.name,
+            topic_id=topic.topic_id,
+            partitions=[describe(topic, index) for index in topic.partition_indexes],
         )
-        for name, indexes in topics
+        for topic in topics
     ]
 
 
@@ -180,11 +187,13 @@ def _no_offset(index: int, code: int) -> offset_fetch.OffsetFetchResponsePartiti
 
 
 def _fetch_offset(
-    call: Call, group: Group | None, topic: str, index: int, require_stable: bool
+    call: Call, group: Group | None, topic: _Topic, index: int, require_stable: bool
 ) -> offset_fetch.OffsetFetchResponsePartitions:
     try:
-        partition = call.partition(topic, index)
-    except Refusal:
+        partition = call.partition(topic.name, index, topic.topic_id)
+    except Refusal as refusal:
+        if refusal.code == ErrorCode.UNKNOWN_TOPIC_ID:
+            return _no_offset(index, refusal.code)
         # A partition that does not exist is no error here: it has no offset.
         return _no_offset(index, call.ordered_error)
     if group and require_stable and group.is_unstable(partition):

@@ -59,7 +59,7 @@ class Guard(RuleBasedStateMachine):
         self.unsettled.add(self.calls[-1])
 
     def send(self):
-        request = self.queue.begin_request()
+        request = {tp: entry.offset for tp, entry in self.queue.begin_request().items()}
         assert not self.queue.begin_request(), "one request at a time"
         self.in_flight = request
         assert not request or self.doubted <= request.keys(), "what is in doubt goes again"

@@ -10,6 +10,7 @@ from aiokafkalite._protocol.messages import (
     join_group,
     leave_group,
     list_groups,
+    offset_commit,
     offset_fetch,
     sync_group,
 )
@@ -217,6 +218,31 @@ async def test_offsets_without_members(wire, group, topic):
         await wire.send(offset_fetch.OffsetFetchRequest(group_id=group, topics=None), 6)
     ).topics
     assert (listed.name, [each.committed_offset for each in listed.partitions]) == (topic, [5])
+
+
+async def test_offsets_are_committed_and_fetched_by_topic_id(wire, group, topic):
+    known, unknown = await wire.topic_id(topic), b"?" * 16
+    offset = [offset_commit.OffsetCommitRequestPartition(committed_offset=5)]
+    topics = [
+        offset_commit.OffsetCommitRequestTopic(topic_id=each, partitions=offset)
+        for each in (known, unknown)
+    ]
+    response = await wire.settled(
+        offset_commit.OffsetCommitRequest(group_id=group, topics=topics),
+        code=lambda reply: min(each.partitions[0].error_code for each in reply.topics),
+    )
+    codes = {each.topic_id: each.partitions[0].error_code for each in response.topics}
+    assert codes == {known: 0, unknown: ErrorCode.UNKNOWN_TOPIC_ID}
+
+    async def fetch(topics):
+        wanted = offset_fetch.OffsetFetchRequestGroup(group_id=group, topics=topics)
+        (answer,) = (await wire.send(offset_fetch.OffsetFetchRequest(groups=[wanted]))).groups
+        found = ((each.topic_id, each.partitions[0]) for each in answer.topics)
+        return {topic_id: (each.committed_offset, each.error_code) for topic_id, each in found}
+
+    both = [offset_fetch.OffsetFetchRequestTopics(topic_id=t, partition_indexes=[0]) for t in codes]
+    assert await fetch(both) == {known: (5, 0), unknown: (-1, ErrorCode.UNKNOWN_TOPIC_ID)}
+    assert await fetch(None) == {known: (5, 0)}
 
 
 async def test_only_an_empty_group_is_deleted(member, wire, group, topic):

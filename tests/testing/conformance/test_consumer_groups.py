@@ -117,7 +117,7 @@ async def test_wrong_epochs_and_strangers_are_refused(wire, group, topic):
     wanted = offset_fetch.OffsetFetchRequestGroup(
         group_id=group, member_id=member.id, member_epoch=ahead
     )
-    response = await wire.send(offset_fetch.OffsetFetchRequest(groups=[wanted]))
+    response = await wire.send(offset_fetch.OffsetFetchRequest(groups=[wanted]), 9)
     assert response.groups[0].error_code == ErrorCode.STALE_MEMBER_EPOCH
     await member.join(topic)  # A fenced member starts again from epoch 0.
     await member.until_assigned(2)

@@ -1,0 +1,129 @@
+"""An offset in a deleted topic never becomes a position in the topic that takes its name."""
+
+import contextlib
+
+import pytest
+
+from aiokafkalite.errors import (
+    CommitFailedError,
+    LogTruncationError,
+    UnknownTopicIdError,
+    UnknownTopicOrPartitionError,
+)
+from tests.consumer.group.scenes import offsets, take
+from tests.consumer.helpers import consumer_for, soon, write
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.min_kafka("3.1")
+MANUAL = {"enable_auto_commit": False, "metadata_max_age_ms": 100}
+
+
+async def recreate(scene):
+    await scene.broker.delete_topic(scene.topic)
+    await scene.broker.create_topic(name=scene.topic)
+    await write(scene.broker, scene.topic, [b"new"] * 10)
+
+
+def knows(consumer, topic):
+    return topic in consumer._lifecycle.core.router.metadata.snapshot.topics
+
+
+@contextlib.asynccontextmanager
+async def assigned(scene, proxy, **settings):
+    """Give a consumer that has read the three records of a topic, and the last of them."""
+    (partition,) = await scene.create(records=3)
+    async with consumer_for(proxy, group_id=scene.group, **settings) as consumer:
+        consumer.assign([partition])
+        await consumer.seek_to_beginning()
+        yield consumer, (await take(consumer, 3))[-1]
+
+
+@pytest.mark.min_kafka("4.2")
+async def test_a_commit_that_is_on_its_way_misses_the_new_topic(proxied, proxy):
+    await proxied.create(records=3)
+    consumer = await proxied.subscribed(**MANUAL)
+    await take(consumer, 3)
+    delayed = proxy.hold_request("OffsetCommit")
+    commit = consumer.commit_async()
+    await delayed.reached()
+    await recreate(proxied)
+    delayed.release()
+    with pytest.raises((CommitFailedError, UnknownTopicOrPartitionError)):
+        await soon(commit)
+    assert await proxied.committed() == {}
+
+
+async def test_a_retry_misses_the_new_topic_even_if_commits_name_it(classic, proxy):
+    proxy.limit_version("OffsetCommit", 9)
+    async with assigned(classic, proxy, **MANUAL) as (consumer, _):
+        refusal = proxy.reject("OffsetCommit", UnknownTopicOrPartitionError.code, times=None)
+        unaware = proxy.hold_request("Metadata", times=None)
+        await unaware.reached()
+        commit = consumer.commit_async()
+        await recreate(classic)
+        unaware.release()
+        assert offsets(await take(consumer, 10)) == [*range(10)]
+        refusal.release()
+        with pytest.raises(CommitFailedError):
+            await soon(commit)
+    assert await classic.committed() == {}
+
+
+async def test_the_last_commit_is_left_out_for_a_topic_that_is_known_to_be_gone(classic, proxy):
+    proxy.limit_version("OffsetCommit", 9)
+    settings = {"metadata_max_age_ms": 100, "auto_commit_interval_ms": 600_000}
+    async with assigned(classic, proxy, **settings) as (consumer, _):
+        await consumer.poll(0)
+        assert await consumer.committed_offsets() == {}  # It now knows its coordinator.
+        await classic.broker.delete_topic(classic.topic)
+        await eventually(lambda: not knows(consumer, classic.topic))
+        proxy.hold_request("Metadata", times=None)
+        await classic.broker.create_topic(name=classic.topic)
+    assert await classic.committed() == {}
+
+
+async def test_a_record_of_the_old_topic_cannot_be_committed(classic, proxy):
+    async with assigned(classic, proxy, **MANUAL) as (consumer, old):
+        await recreate(classic)
+        new = await take(consumer, 10)
+        with pytest.raises(CommitFailedError, match="created again"):
+            await consumer.commit_sync(old)
+        assert await classic.committed() == {}
+        await consumer.commit_sync(new)
+        assert await classic.committed() == {0: 10}
+
+
+async def test_without_a_policy_the_old_position_is_not_committed(classic, proxy):
+    settings = {"auto_offset_reset": "none", "auto_commit_interval_ms": 600_000}
+    async with assigned(classic, proxy, **settings) as (consumer, _):
+        await recreate(classic)
+        with pytest.raises(LogTruncationError):
+            await consumer.poll(30)
+    assert await classic.committed() == {}
+
+
+async def test_an_offset_that_was_being_loaded_is_not_used_in_the_new_topic(classic, proxy):
+    async with assigned(classic, proxy, **MANUAL) as (consumer, old):
+        await consumer.commit_sync(old)
+        consumer.assign([])
+        delayed = proxy.hold_reply("OffsetFetch")
+        consumer.assign([(classic.topic, 0)])
+        await delayed.reached()
+        (state,) = consumer._lifecycle.core._assignment.states.values()
+        old_id = await eventually(lambda: any(state.topic_id) and state.topic_id)
+        await recreate(classic)
+        await eventually(lambda: state.topic_id != old_id)
+        delayed.release()
+        assert offsets(await take(consumer, 7))[0] == 0
+
+
+@pytest.mark.min_kafka("4.2")
+async def test_a_coordinator_that_still_has_the_old_topic_is_waited_for(classic, proxy):
+    def give_old_offset(reply):
+        reply.groups[0].topics[0].partitions[0].committed_offset = 3
+
+    await classic.create(records=10)
+    proxy.edit_reply("OffsetFetch", give_old_offset, when=lambda each: each.version < 10)
+    proxy.set_error("OffsetFetch", UnknownTopicIdError.code, when=lambda each: each.version >= 10)
+    consumer = await classic.subscribed(**MANUAL)
+    assert offsets(await take(consumer, 7))[0] == 0
