@@ -16,7 +16,6 @@ from .._consumer.commit.handle import CommitCallback, Offsets
 from .._consumer.consumer import Consumer as AsyncConsumer
 from .._consumer.consumer import K, V
 from .._consumer.process.retries import RetryDelays, RetryOn
-from .._consumer.read.long_cursor import LongCursor
 from .._records.arrow.batch import ArrowBatch
 from .._records.public import ConsumerRecord
 from ..errors import KafkaError
@@ -314,7 +313,7 @@ class Consumer(BaseConsumer[AsyncConsumer[Any, Any]], Generic[K, V]):
 
     def _iterate(self, begin: Callable[[], AsyncIterator[Any]]) -> Iterator[Any]:
         if (core := self._inner._lifecycle.core) is not None:
-            core.reader.cursor_type = LongCursor
+            core.reader.lengthen_runs()
         interval = self._inner._settings["max_poll_interval_ms"] / 1000
         grace = min(interval * _RUN_SHARE_OF_POLL_INTERVAL, _LONGEST_RUN)
         return iterate(begin, self._give_back, grace)

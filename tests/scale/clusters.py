@@ -132,5 +132,6 @@ class Embedded:
 
 @contextlib.contextmanager
 def embedded_cluster():
-    with EmbeddedKafka(3, config={"group.consumer.heartbeat.interval.ms": 200}) as kafka:
-        yield Embedded(kafka)
+    config = {"group.consumer.heartbeat.interval.ms": 200}
+    with EmbeddedKafka(3, config=config) as kafka, contextlib.closing(Embedded(kafka)) as cluster:
+        yield cluster

@@ -30,10 +30,14 @@ SLICE_BYTES = 4 * 2**20
 RECORD_OVERHEAD = 300
 """Roughly what a record and its bookkeeping take, beyond key and value."""
 THREAD_BYTES = 128 * 1024
-"""A compressed batch this large is opened in a thread, to keep the loop responsive."""
 _DECODING_TIME = 0.005
 
 offset_of = attrgetter("offset")
+
+
+def needs_thread(batch: Batch) -> bool:
+    """A large compressed batch is opened in a thread, to keep the loop responsive."""
+    return batch.is_compressed and batch.size >= THREAD_BYTES
 
 
 class Unpacking(NamedTuple):
@@ -122,7 +126,7 @@ class Cursor:
                 self._close_batch()
             elif is_aborted or batch.last_offset < self.state.offset:
                 self._close_batch()
-            elif batch.is_compressed and batch.size >= THREAD_BYTES:
+            elif needs_thread(batch):
                 self._in_background(partial(self._open_in_thread, batch))
             else:
                 self._read(batch, self._payload(batch))

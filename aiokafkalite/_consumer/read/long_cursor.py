@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ...errors import CorruptRecordError, RecordTooLargeError
 from ..state.partition import Record
-from .cursor import THREAD_BYTES, Cursor
+from .cursor import Cursor, needs_thread
 
 _AHEAD_BYTES = 2**20
 
@@ -17,7 +17,8 @@ class LongCursor(Cursor):
     the position is beyond them. So whatever is unusual just ends the run, and is dealt with then.
     """
 
-    run_length = 4000
+    run_length = 8000
+    """Enough for the megabyte of typical records that a fetch brings from one partition."""
 
     def _unpack(self, take: Callable[[int], list[Record]]) -> None:
         super()._unpack(take)
@@ -33,8 +34,7 @@ class LongCursor(Cursor):
         if fetch.aborts is not None:
             return
         for batch in fetch.after_head():
-            is_slow = batch.is_compressed and batch.size >= THREAD_BYTES
-            if is_slow or size >= _AHEAD_BYTES or len(records) >= self.run_length:
+            if needs_thread(batch) or size >= _AHEAD_BYTES or len(records) >= self.run_length:
                 return
             payload = self._payload(batch)
             size += len(payload)

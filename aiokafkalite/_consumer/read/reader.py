@@ -20,6 +20,7 @@ from ..state.partition import PartitionState, Record, place_of
 from ..state.poll_state import PollState
 from .cursor import SLICE_BYTES, Cursor, Unpacking, offset_of
 from .deserializers import Deserializers
+from .long_cursor import LongCursor
 
 if TYPE_CHECKING:
     from .columns import ColumnSink
@@ -61,7 +62,7 @@ class Reader:
     ) -> None:
         self._yield_at = 0.0
         self.errors = 0
-        self.cursor_type = Cursor
+        self._cursor_type = Cursor
         self._is_closed = False
         self._host = host
         self._assignment = assignment
@@ -82,6 +83,13 @@ class Reader:
     @property
     def is_closed(self) -> bool:
         return self._is_closed
+
+    def lengthen_runs(self) -> None:
+        """Unpack further ahead from now on, for an iteration in another thread.
+
+        Other reads would lose by it: one that turns to another partition drops what is unpacked.
+        """
+        self._cursor_type = LongCursor
 
     def close(self) -> None:
         self._is_closed = True
@@ -151,7 +159,7 @@ class Reader:
 
     def _collect(self, records: list[Record], mode: Mode, limit: int, room: Room | None) -> bool:
         """Hand over what is at hand. Return True if only the time slice cut that short."""
-        size, kind = 0, Cursor if mode is Mode.RAW else self.cursor_type
+        size, kind = 0, Cursor if mode is Mode.RAW else self._cursor_type
         while len(records) < limit and (cursor := self._next_cursor(mode, kind)) is not None:
             state = cursor.state
             try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from contextlib import closing
 
 import pytest
 
@@ -39,8 +40,8 @@ def older_coordinator(broker):
             pytest.skip("needs Kafka 2.5 to 3.9")
         yield broker
         return
-    with EmbeddedKafka(config={"transaction.version": 1}) as kafka:
-        yield Embedded(kafka)
+    with EmbeddedKafka(config={"transaction.version": 1}) as kafka, closing(Embedded(kafka)) as it:
+        yield it
 
 
 async def test_a_late_add_that_fences_the_producer_is_named(older_coordinator):
