@@ -282,7 +282,7 @@ class Committer:
             self._add(entries, deadline, states=due)
 
     def _is_deleted(self, name: str, topic_id: bytes) -> bool:
-        """Before Kafka 4.2 a commit names its topic, and applies to any that has the name."""
+        """Tell whether metadata shows that this topic is gone, even if its name is in use."""
         if topic_id == NO_UUID:
             return False
         snapshot = self._router.metadata.snapshot
@@ -290,7 +290,8 @@ class Committer:
             return topic.id not in (topic_id, NO_UUID)
         if name in snapshot.error_codes:
             return snapshot.error_codes[name] == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
-        return self._subscription.includes(name)  # A pattern's is merely no longer listed.
+        # A pattern's deleted topic is merely no longer listed.
+        return self._subscription.is_ready and self._subscription.includes(name)
 
     def _floor(self, state: PartitionState) -> _Floor:
         floor = self._floors.get(state)

@@ -75,14 +75,14 @@ class CommitSender:
         entries = self._queue.begin_request()
         if not entries:
             return False
-        results = {
-            partition: self._refuse_deleted(partition)
-            for partition, entry in entries.items()
-            if self._is_deleted(partition.topic, entry.tenure.topic_id)
-        }
-        for partition in results:
-            del entries[partition]
+        results: dict[TopicPartition, Result] = {}
         try:
+            if _goes_by_name(connection, entries):
+                # A deleted topic's offsets would apply to any that has taken its name.
+                for partition, entry in list(entries.items()):
+                    if self._is_deleted(partition.topic, entry.tenure.topic_id):
+                        results[partition] = self._refuse_deleted(partition)
+                        del entries[partition]
             results |= await self._exchange(connection, entries) if entries else {}
         except KafkaError as error:
             outcome = Outcome.RETRY if isinstance(error, NotSentError) else Outcome.UNKNOWN
@@ -110,20 +110,26 @@ class CommitSender:
         codes = {}
         for topic in response.topics:
             name = topic.name or names.get(topic.topic_id, "")
-            for entry in topic.partitions:
-                unanswered.discard((name, entry.partition_index))
-                if entry.error_code:
-                    codes[TopicPartition(name, entry.partition_index)] = entry.error_code
+            for answer in topic.partitions:
+                unanswered.discard((name, answer.partition_index))
+                if answer.error_code:
+                    codes[TopicPartition(name, answer.partition_index)] = answer.error_code
         if unanswered:
             raise ProtocolError(f"{connection.address} left a partition out of its answer")
-        return {tp: self._judge(tp, codes.get(tp, 0), member) for tp in entries}
+        return {
+            tp: self._judge(tp, entry, codes.get(tp, 0), member) for tp, entry in entries.items()
+        }
 
-    def _judge(self, partition: TopicPartition, code: int, member: GroupMetadata) -> Result:
+    def _judge(
+        self, partition: TopicPartition, entry: Entry, code: int, member: GroupMetadata
+    ) -> Result:
         if not code:
             return _COMMITTED
         self._coordinator.error(code)
-        if code == ErrorCode.UNKNOWN_TOPIC_ID:  # Callers get one error from brokers of any age.
-            code = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
+        if code == ErrorCode.UNKNOWN_TOPIC_ID:
+            if self._is_deleted(partition.topic, entry.tenure.topic_id):
+                return self._refuse_deleted(partition)
+            code = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION  # As older brokers say it.
         is_outsider = code in _MEMBERSHIP_ERRORS and member.generation_id < 0
         error = self._error(partition, code, _FROM_OUTSIDE if is_outsider else "")
         if code in _MEMBERSHIP_ERRORS and member.generation_id >= 0:
@@ -149,6 +155,11 @@ class CommitSender:
         metadata.request_update()
         topic = metadata.snapshot.topics.get(partition.topic)
         return topic is not None and partition.partition < len(topic.partitions)
+
+
+def _goes_by_name(connection: Connection, entries: Mapping[TopicPartition, Entry]) -> bool:
+    is_old = connection.version(OffsetCommitRequest.api) <= LAST_VERSION_WITH_NAMES
+    return is_old or any(entry.tenure.topic_id == NO_UUID for entry in entries.values())
 
 
 def _request(member: GroupMetadata, entries: Mapping[TopicPartition, Entry]) -> OffsetCommitRequest:

@@ -19,7 +19,6 @@ from ..._protocol.messages.offset_for_leader_epoch import (
     OffsetForLeaderPartition,
     OffsetForLeaderTopic,
 )
-from ..._protocol.primitives import NO_UUID
 from ..._runtime.host import Host
 from ..._runtime.waiting import now
 from ...errors import (
@@ -96,7 +95,8 @@ class Resolver:
 
     def _dispatch(self) -> None:
         has_leaderless = bool(self._leaderless)
-        loads: list[_Job] = []
+        snapshot = self._router.metadata.snapshot
+        loads: dict[bool, list[_Job]] = defaultdict(list)
         lookups: dict[Node, list[_Job]] = defaultdict(list)
         checks: dict[Node, list[_Job]] = defaultdict(list)
         for state in filter(self._assignment.has, self._agenda.take()):
@@ -107,10 +107,12 @@ class Resolver:
                 self._check_existence(state)
             if self._asking.get(state) == state.seeks or state.buffer.error is not None:
                 continue
+            # Offsets are loaded by topic id: after metadata has come, and missing topics apart.
+            exists = (name := state.partition.topic) in snapshot.topics
             if state.retries.due_at > now():
                 self._agenda.add_at(state, state.retries.due_at)
-            elif state.target == Target.COMMITTED:
-                loads.append(_Job(state, state.seeks, state.buffer, -1))
+            elif state.target == Target.COMMITTED and (exists or name in snapshot.error_codes):
+                loads[exists].append(_Job(state, state.seeks, state.buffer, -1))
             elif isinstance(leader := self._leader(state), Leader):
                 job = _Job(state, state.seeks, state.buffer, leader.epoch)
                 if state.target is not None:
@@ -120,8 +122,8 @@ class Resolver:
             else:
                 self._on_failure(state, leader)
                 self._agenda.add_at(state, state.retries.due_at)
-        if loads:
-            self._start(self._load_committed, loads)
+        for jobs in loads.values():
+            self._start(self._load_committed, jobs)
         for node, jobs in lookups.items():
             self._start(partial(self._look_up, node), jobs)
         for node, jobs in checks.items():
@@ -174,7 +176,7 @@ class Resolver:
         if topic is None or topic.id == state.topic_id:
             return
         state.set_topic_id(topic.id)
-        if topic.id not in (state.tenure.topic_id, NO_UUID):
+        if state.is_recreated:
             if state.target == Target.LATEST:  # The end that was meant is the old topic's.
                 self._assignment.look_up(state, Target.EARLIEST)
             elif state.target is not None:  # An answer that is on its way is of the old topic.

@@ -111,6 +111,11 @@ class PartitionState(handover.Place):
         )
 
     @property
+    def is_recreated(self) -> bool:
+        """The position is still one in a deleted topic, whose name another has taken."""
+        return self.topic_id not in (self.tenure.topic_id, NO_UUID)
+
+    @property
     def is_in_process(self) -> bool:
         return self._first_in_process is not None
 
@@ -150,8 +155,7 @@ class PartitionState(handover.Place):
 
     def seek(self, offset: int, epoch: int | None, target: int | None) -> None:
         """Go to `offset` or, with an offset of -1, to a `target` that has to be looked up."""
-        if self.topic_id not in (self.tenure.topic_id, NO_UUID) and not self.tenure.has_ended:
-            # This is the first position in a topic that was created again.
+        if self.is_recreated and not self.tenure.has_ended:
             self.tenure.end()
             self.tenure = Tenure(self.topic_id, is_ending=self.tenure.is_ending)
         # A skip forward within what is fetched, as past a bad record, needs no new fetch.
@@ -171,8 +175,11 @@ class PartitionState(handover.Place):
     def discard_buffer(self) -> None:
         """Forget what was fetched, and fetch again from the position."""
         epoch = self._epoch if self.last is None else self.last.leader_epoch
+        error = self.buffer.error
         self.buffer.clear()
         self.buffer = FetchBuffer(self.offset, -1 if epoch is None else epoch)
+        if self.is_recreated:  # No fetch would bring this error again.
+            self.buffer.set_error(error)
 
     # What is finished.
 

@@ -118,12 +118,67 @@ async def test_an_offset_that_was_being_loaded_is_not_used_in_the_new_topic(clas
 
 
 @pytest.mark.min_kafka("4.2")
-async def test_a_coordinator_that_still_has_the_old_topic_is_waited_for(classic, proxy):
+@pytest.mark.parametrize("how", ["subscribe", "assign", "assign with a missing topic"])
+async def test_a_coordinator_that_still_has_the_old_topic_is_waited_for(classic, proxy, how):
     def give_old_offset(reply):
-        reply.groups[0].topics[0].partitions[0].committed_offset = 3
+        for topic in reply.groups[0].topics:
+            if topic.name == classic.topic:
+                topic.partitions[0].committed_offset = 3
 
-    await classic.create(records=10)
-    proxy.edit_reply("OffsetFetch", give_old_offset, when=lambda each: each.version < 10)
+    (partition,) = await classic.create(records=10)
+    proxy.edit_reply("OffsetFetch", give_old_offset, times=None)
     proxy.set_error("OffsetFetch", UnknownTopicIdError.code, when=lambda each: each.version >= 10)
-    consumer = await classic.subscribed(**MANUAL)
+    consumer = await classic.idle(**MANUAL, allow_auto_create_topics=False)
+    if how == "subscribe":
+        consumer.subscribe(classic.topic)
+    else:
+        consumer.assign([partition] if how == "assign" else [partition, ("missing", 0)])
     assert offsets(await take(consumer, 7))[0] == 0
+
+
+async def test_records_that_are_put_back_do_not_clear_the_error(classic, proxy):
+    (partition,) = await classic.create(records=6)
+    consumer = await classic.idle(auto_offset_reset="none", metadata_max_age_ms=100)
+    consumer.assign([partition])
+    await consumer.seek_to_beginning()
+    (state,) = consumer._assignment.states.values()
+
+    async def handle(records):
+        if records[0].offset == 3:
+            await recreate(classic)
+            await eventually(lambda: state.buffer.error)
+            raise ValueError("the database is down")
+
+    with pytest.raises(ValueError, match="database"):
+        await soon(consumer.process_batches(handle, max_records=3))
+    with pytest.raises(LogTruncationError):
+        await consumer.poll(30)
+
+
+@pytest.mark.min_kafka("4.2")
+async def test_a_commit_by_id_does_not_depend_on_metadata(classic, proxy):
+    def deny(reply):
+        for topic in reply.topics:
+            topic.error_code, topic.partitions = UnknownTopicOrPartitionError.code, []
+
+    async with assigned(classic, proxy, **MANUAL) as (consumer, last):
+        proxy.edit_reply("Metadata", deny, times=None)
+        await eventually(lambda: not knows(consumer, classic.topic))
+        await consumer.commit_sync(last)
+    assert await classic.committed() == {0: 3}
+
+
+async def test_a_topic_that_a_new_pattern_has_yet_to_list_is_not_deleted(classic, proxy):
+    proxy.limit_version("OffsetCommit", 9)
+    await classic.create(records=3)
+    consumer = await classic.subscribed(**MANUAL)
+    records = await take(consumer, 3)
+    earlier = proxy.hold_reply("Metadata")
+    await earlier.reached()
+    consumer.subscribe(pattern=classic.topic)
+    later = proxy.hold_request("Metadata", times=None)
+    earlier.release()
+    await eventually(lambda: not knows(consumer, classic.topic))
+    await consumer.commit_sync(records)
+    later.release()
+    assert await classic.committed() == {0: 3}
