@@ -132,6 +132,5 @@ class Embedded:
 
 @contextlib.contextmanager
 def embedded_cluster():
-    config = {"group.consumer.heartbeat.interval.ms": 200}
-    with EmbeddedKafka(3, config=config) as kafka, contextlib.closing(Embedded(kafka)) as cluster:
-        yield cluster
+    with EmbeddedKafka(3, config={"group.consumer.heartbeat.interval.ms": 200}) as kafka:
+        yield Embedded(kafka)
