@@ -36,11 +36,12 @@ class WatchingProxy(FaultProxy):
     def __init__(self, bootstrap_servers, writer):
         super().__init__(bootstrap_servers)
         self._writer = writer
+        self._topic_names = {}
 
     def claim_faults(self, exchange):
         self.exchanges.clear()  # or they would keep every record of the run
         if exchange.api == "OffsetCommit":
-            for partition, offset in _offsets(exchange).items():
+            for partition, offset in self._offsets(exchange).items():
                 self._writer.write(history.CommitSent(partition, offset, **_origin(exchange)))
         elif exchange.api == "LeaveGroup" or (
             exchange.api.endswith("GroupHeartbeat") and exchange.message.member_epoch == -1
@@ -50,6 +51,8 @@ class WatchingProxy(FaultProxy):
 
     def rewrite(self, exchange):
         super().rewrite(exchange)
+        if exchange.api == "Metadata":
+            self._topic_names |= {each.topic_id: each.name for each in exchange.reply.topics}
         if exchange.api == "ShareFetch":
             for each in (each for topic in exchange.reply.responses for each in topic.partitions):
                 for span in each.acquired_records:
@@ -58,9 +61,9 @@ class WatchingProxy(FaultProxy):
         if exchange.api != "OffsetCommit":
             return
         how = exchange.time, exchange.connection, exchange.message.generation_id_or_member_epoch
-        for each in _own_partitions(exchange, exchange.reply):
+        for each in self._own_partitions(exchange, exchange.reply):
             if not each.error_code:
-                what = each.partition_index, _offsets(exchange)[each.partition_index]
+                what = each.partition_index, self._offsets(exchange)[each.partition_index]
                 self._writer.write(history.CommitAccepted(*what, *how, **_origin(exchange)))
 
     def cut_swallowed(self):
@@ -69,19 +72,21 @@ class WatchingProxy(FaultProxy):
             if link.swallowing:
                 task.cancel()
 
+    def _own_partitions(self, exchange, message):
+        return [
+            each
+            for topic in message.topics
+            if (topic.name or self._topic_names[topic.topic_id]) == exchange.message.group_id
+            for each in topic.partitions
+        ]
+
+    def _offsets(self, exchange):
+        partitions = self._own_partitions(exchange, exchange.message)
+        return {each.partition_index: each.committed_offset for each in partitions}
+
 
 def _origin(exchange):
     return dict(zip(("scenario", "client"), exchange.client_id.split(), strict=True))
-
-
-def _own_partitions(exchange, message):
-    topics = (each for each in message.topics if each.name == exchange.message.group_id)
-    return [each for topic in topics for each in topic.partitions]
-
-
-def _offsets(exchange):
-    partitions = _own_partitions(exchange, exchange.message)
-    return {each.partition_index: each.committed_offset for each in partitions}
 
 
 class Nemesis:

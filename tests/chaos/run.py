@@ -204,6 +204,9 @@ def _report(events, finals):
     for name, final in finals.items():
         own = by_scenario[name] + by_scenario[""]
         report.violations += [(name, each) for each in checker.check(SCENARIOS[name], own, final)]
+        is_seen = any(isinstance(each, history.CommitAccepted) for each in own)
+        if final.committed and SCENARIOS[name].loop != "copy" and not is_seen:
+            report.violations.append((name, ("unchecked", "the proxy saw none of the commits")))
         report.records[name] = sum(map(len, final.visible.values()))
         report.seen["aborted records"] += (
             sum(map(len, final.written.values())) - report.records[name]
