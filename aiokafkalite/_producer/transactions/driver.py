@@ -18,6 +18,7 @@ from ..._net.pool import Lane
 from ..._protocol.api import Request
 from ..._protocol.messages import add_offsets_to_txn, end_txn, init_producer_id, txn_offset_commit
 from ..._protocol.messages import add_partitions_to_txn as add_partitions
+from ..._protocol.messages.describe_transactions import DescribeTransactionsRequest
 from ..._runtime.host import Host
 from ..._runtime.waiting import NEVER, now
 from ...errors import BrokerError, KafkaError, ProtocolError
@@ -216,11 +217,28 @@ class TransactionDriver:
             committed=commit,
         )
         response = await self._ask(self._coordinator, request, self._max_version)
+        if response.error_code == ErrorCode.PRODUCER_FENCED and self.state.is_version_2:
+            await self._check_fencing()
         self._check(response.error_code)
         if not commit:
             self.state.abort_accepted()
         identity = ProducerIdAndEpoch(response.producer_id, response.producer_epoch)
         self.state.ended(identity if identity.producer_id >= 0 else None)
+
+    async def _check_fencing(self) -> None:
+        """Raise a retriable error if the epoch is still ours.
+
+        A coordinator that could not finish the last transaction, as when it has just been
+        replaced, answers EndTxn for the next with PRODUCER_FENCED. InitProducerId would tell too,
+        but would abort the transaction of a real successor.
+        """
+        request = DescribeTransactionsRequest(transactional_ids=[self.state.name])
+        for found in (await self._ask(self._coordinator, request)).transaction_states:
+            if found.error_code and (error := self._coordinator.error(found.error_code)).retriable:
+                raise error
+            if not found.error_code and (found.producer_id, found.producer_epoch) == self._identity:
+                self._coordinator.forget()
+                self._check(ErrorCode.CONCURRENT_TRANSACTIONS)
 
     @property
     def _identity(self) -> ProducerIdAndEpoch:

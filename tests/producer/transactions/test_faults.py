@@ -32,6 +32,23 @@ async def test_a_late_commit_cannot_end_the_next_transaction(broker, proxy, topi
     assert await committed_values(broker, topic) == [b"T1"]
 
 
+@pytest.mark.min_kafka("4.0")
+@pytest.mark.parametrize("has_resigned", [False, True])
+async def test_a_coordinator_that_fences_the_present_epoch_is_asked_again(
+    broker, proxy, topic, has_resigned
+):
+    """So answers one that wakes from a pause, and cannot finish the last commit."""
+    async with transactional(proxy) as producer:
+        await producer.begin_transaction()
+        await producer.send_and_wait(topic, b"T1")
+        proxy.reject("EndTxn", ErrorCode.PRODUCER_FENCED)
+        if has_resigned:
+            proxy.set_error("DescribeTransactions", ErrorCode.NOT_COORDINATOR)
+        await producer.abort_transaction()
+        await commit(producer, topic, b"T2")
+    assert await committed_values(broker, topic) == [b"T2"]
+
+
 @pytest.fixture
 def older_coordinator(broker):
     """Hiding the feature is not enough: the coordinator itself must lack transaction.version 2."""
