@@ -3,9 +3,10 @@
 import contextlib
 from collections.abc import Callable
 
+from ..._records.loops import compiled
 from ...errors import CorruptRecordError, RecordTooLargeError
 from ..state.partition import Record
-from .cursor import Cursor, needs_thread
+from .cursor import SLICE, Cursor, needs_thread
 
 _AHEAD_BYTES = 2**20
 
@@ -17,8 +18,11 @@ class LongCursor(Cursor):
     the position is beyond them. So whatever is unusual just ends the run, and is dealt with then.
     """
 
-    run_length = 8000
-    """Enough for the megabyte of typical records that a fetch brings from one partition."""
+    run_length = 8000 if compiled else SLICE
+    """Enough for the megabyte of typical records that a fetch brings from one partition.
+
+    The Python loops would hold up the event loop with so many, and gain little by it.
+    """
 
     def _unpack(self, take: Callable[[int], list[Record]]) -> None:
         super()._unpack(take)
