@@ -8,6 +8,8 @@ import math
 
 from .._runtime.waiting import NEVER, Signal
 
+SHORT_WAIT_MS = 20
+"""The time that a fetch gives a broker to find records that are already there."""
 _HORIZON = 0.1
 """The seconds of work that are fetched ahead, which hides the time that a fetch takes."""
 _AHEAD_OF_REDELIVERIES = 100

@@ -16,7 +16,7 @@ from .._net.pool import Lane, Node
 from .._runtime.waiting import NEVER, Signal, now
 from ..types import TopicPartition
 from .buffer import ShareBuffer
-from .demand import Demand, ReadAhead, share_out
+from .demand import SHORT_WAIT_MS, Demand, ReadAhead, share_out
 from .ledger import Key, Ledger
 from .link import FetchTotals, Link, LinkParts
 from .membership import ShareMembership
@@ -25,7 +25,7 @@ from .subscription import ShareSubscription
 
 logger = logging.getLogger("aiokafkalite")
 
-_SHORT_WAIT_MS = 20
+_TIMER_RESOLUTION = 0.001
 _LONGEST_CLAIM = 0.5
 """A broker that is slower than this to answer no longer keeps its part from the others."""
 
@@ -170,11 +170,11 @@ class ShareFetcher:
     def _advance(self) -> None:
         time, links = now(), self._links.values()
         ready = [link for link in links if link.is_ready(time)]
-        demand = self._demand.records if self._is_fetching else 0
+        wait_ms = int(min(self._wait_ms, (self._demand.deadline - time) * 1000))
+        is_due = self._is_fetching and self._demand.deadline - time >= _TIMER_RESOLUTION
+        demand = self._demand.records if is_due else 0
         parts: dict[Link, tuple[int, int]] = {}
         leaders = [link for link in links if link.wanted] if demand else []
-        left_ms = (self._demand.deadline - time) * 1000
-        wait_ms = int(min(self._wait_ms, max(left_ms, _SHORT_WAIT_MS)))
         if len(leaders) == 1:
             parts[leaders[0]] = demand, wait_ms
         elif leaders:
@@ -188,7 +188,7 @@ class ShareFetcher:
             takers = [link for link in ready if link.wanted and not link.is_dry]
             takers.sort(key=attrgetter("asked_at"))
             for link, count in zip(takers, share_out(unclaimed, len(takers)), strict=True):
-                parts[link] = count, min(wait_ms, _SHORT_WAIT_MS)
+                parts[link] = count, min(wait_ms, SHORT_WAIT_MS)
         for link in ready:
             link.advance(time, *parts.get(link, (0, 0)), is_closing=self._is_closing)
 

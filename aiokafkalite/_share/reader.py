@@ -20,7 +20,7 @@ from .._runtime.waiting import now
 from ..errors import DeserializationError
 from ..types import TopicPartition
 from .buffer import Chunk, ShareBuffer
-from .demand import Demand, ReadAhead, is_bulk
+from .demand import SHORT_WAIT_MS, Demand, ReadAhead, is_bulk
 from .ledger import Acquisition
 from .outcomes import Kind
 from .subscription import ShareSubscription
@@ -117,6 +117,8 @@ class ShareReader:
         if self._is_closed:
             return []
         records: list[Record] = []
+        # What a read of no length fetches is for the next one.
+        fetch_until = max(deadline, now() + SHORT_WAIT_MS / 1000)
         self._subscription.begin_reading()
         try:
             self.finish_handed()
@@ -131,7 +133,7 @@ class ShareReader:
                 if records:
                     break
                 if self._buffer.is_empty:
-                    self._ask_for_more(limit, deadline)
+                    self._ask_for_more(limit, fetch_until)
                 if has_yielded and now() >= deadline:
                     break
                 if not has_more:

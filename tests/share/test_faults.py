@@ -121,9 +121,23 @@ async def test_a_poll_that_timed_out_leaves_no_fetch_to_acquire_later_records(br
         assert await consumer.poll(0.1) == []
         fetches = proxy.requests("ShareFetch")
         assert 0 < max(each.message.max_wait_ms for each in fetches) <= 100
-        await eventually(lambda: all(each.reply for each in proxy.requests("ShareFetch")))
+        # The proxy may have yet to see a fetch that is under way.
+        await eventually(lambda: not consumer._lifecycle.core.fetcher.is_asking)
         await queue.write([b"late"])
         assert await queue.remaining() == [(b"late", 1)]
+
+
+async def test_the_last_fetch_of_a_poll_waits_no_longer_than_the_poll(broker, proxy):
+    queue = await make_queue(broker, 1)
+    async with queue.member(proxy, fetch_max_wait_ms=290) as consumer:
+        await read(consumer, 1)
+        await consumer.commit()
+        await eventually(lambda: not consumer._lifecycle.core.fetcher.is_asking)
+        before = len(proxy.requests("ShareFetch"))
+        assert await consumer.poll(0.3) == []
+        await eventually(lambda: not consumer._lifecycle.core.fetcher.is_asking)
+        waits = [each.message.max_wait_ms for each in proxy.requests("ShareFetch")[before:]]
+    assert 0 < sum(waits) <= 302  # A broker's timer may end a wait up to a millisecond early.
 
 
 async def test_a_renewal_takes_up_a_lock_time_that_has_changed(broker, proxy):
