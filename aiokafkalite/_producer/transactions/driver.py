@@ -57,7 +57,7 @@ class TransactionDriver:
         self.state, self._accumulator, self._settings = state, accumulator, settings
         self._router, self._host = router, host
         self._was_sent = False
-        """Whether a broker may have seen the last attempt."""
+        """Whether a broker may have acted on the last attempt."""
         self._coordinator = Coordinator(router, CoordinatorType.TRANSACTION, state.name)
         self._group_coordinator = functools.lru_cache(_GROUPS_KEPT)(
             functools.partial(Coordinator, router, CoordinatorType.GROUP)
@@ -232,13 +232,14 @@ class TransactionDriver:
         replaced, answers EndTxn for the next with PRODUCER_FENCED. InitProducerId would tell too,
         but would abort the transaction of a real successor.
         """
+        self._was_sent = False  # EndTxn was refused, whatever becomes of this request.
         request = DescribeTransactionsRequest(transactional_ids=[self.state.name])
-        for found in (await self._ask(self._coordinator, request)).transaction_states:
+        for found in (await self._coordinator.ask(request, lane=_LANE)).transaction_states:
             if found.error_code and (error := self._coordinator.error(found.error_code)).retriable:
                 raise error
             if not found.error_code and (found.producer_id, found.producer_epoch) == self._identity:
                 self._coordinator.forget()
-                self._check(ErrorCode.CONCURRENT_TRANSACTIONS)
+                raise self._coordinator.error(ErrorCode.CONCURRENT_TRANSACTIONS)
 
     @property
     def _identity(self) -> ProducerIdAndEpoch:

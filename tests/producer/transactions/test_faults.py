@@ -49,6 +49,18 @@ async def test_a_coordinator_that_fences_the_present_epoch_is_asked_again(
     assert await committed_values(broker, topic) == [b"T2"]
 
 
+@pytest.mark.min_kafka("4.0")
+async def test_a_fenced_commit_is_not_in_doubt_because_its_check_was_cut_off(broker, proxy, topic):
+    async with transactional(proxy) as producer:
+        await producer.begin_transaction()
+        await producer.send_and_wait(topic, b"T1")
+        proxy.reject("EndTxn", ErrorCode.PRODUCER_FENCED, times=None)
+        proxy.drop_reply("DescribeTransactions")
+        proxy.set_error("DescribeTransactions", ErrorCode.TRANSACTIONAL_ID_NOT_FOUND, times=None)
+        with pytest.raises(errors.ProducerFencedError):
+            await producer.commit_transaction()
+
+
 @pytest.fixture
 def older_coordinator(broker):
     """Hiding the feature is not enough: the coordinator itself must lack transaction.version 2."""
