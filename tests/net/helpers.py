@@ -9,6 +9,7 @@ import pytest
 from aiokafkalite import Client
 from aiokafkalite._protocol.messages.fetch import FetchPartition, FetchRequest, FetchTopic
 from tests.support.nodes import HOST
+from tests.support.streams import abort
 
 # Far longer than any test may take: a start that fails has not waited for its deadline.
 PATIENT = {"bootstrap_timeout_ms": 600_000}
@@ -32,8 +33,10 @@ async def serving(handle, **options):
     async def serve(reader, writer):
         tasks.add(asyncio.current_task())
         with contextlib.suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
-            await handle(reader, writer)
-        writer.transport.abort()
+            try:
+                await handle(reader, writer)
+            finally:
+                await abort(writer)
 
     server = await asyncio.start_server(serve, HOST, 0, **options)
     try:

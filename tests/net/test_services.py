@@ -5,7 +5,6 @@ Every address is mapped to a listener on loopback, and every credential is a sta
 
 import asyncio
 import base64
-import contextlib
 import json
 import os
 import re
@@ -25,6 +24,7 @@ from tests.support.identity import signing_key
 from tests.support.nodes import HOST
 from tests.support.programs import ROOT
 from tests.support.secure import CONNECTION_STRING, PASSWORD, USER
+from tests.support.streams import abort
 
 MANUAL = (ROOT / "docs" / "security.md").read_text(encoding="utf-8")
 IAM = "software.amazon.msk.auth.iam"
@@ -195,12 +195,14 @@ async def test_a_full_request_fits_event_hubs(embedded_broker, partitions, size)
 
     async def measure(reader, writer):
         replies, requests = await asyncio.open_connection(*parse_address(real))
-        with contextlib.closing(requests):
+        try:
             while True:
                 sizes.append(4 + int.from_bytes(length := await reader.readexactly(4)))
                 requests.write(length + await reader.readexactly(int.from_bytes(length)))
                 length = await replies.readexactly(4)
                 writer.write(length + await replies.readexactly(int.from_bytes(length)))
+        finally:
+            await abort(requests)
 
     async with (
         serving(measure) as relay,

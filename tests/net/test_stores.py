@@ -20,6 +20,7 @@ from tests.net.helpers import dead_address, serving, start_error
 from tests.support.extras import install_advice
 from tests.support.nodes import HOST
 from tests.support.secure import write_identity
+from tests.support.streams import abort
 
 
 async def is_known_as(secure, user, config):
@@ -102,7 +103,7 @@ async def test_an_intermediate_authority_is_enough(tmp_path):
     async with serving(lambda reader, writer: reader.read(), ssl=theirs) as address:
         _, writer = await asyncio.open_connection(*address.split(":"), ssl=ours)
         assert writer.get_extra_info("peercert")["subjectAltName"] == (("IP Address", HOST),)
-        writer.transport.abort()
+        await abort(writer)
 
 
 async def failure(**settings):

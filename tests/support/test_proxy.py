@@ -1,7 +1,10 @@
 """Each fault does to an independent client what the proxy's docstring says."""
 
 import asyncio
+import gc
 import logging
+import socket
+import struct
 import time
 
 import confluent_kafka
@@ -9,6 +12,9 @@ import pytest
 
 from aiokafkalite._protocol.framing import decode_response, encode_request
 from aiokafkalite._protocol.messages.metadata import MetadataRequest
+from tests.net.helpers import serving
+from tests.support.proxy import FaultProxy
+from tests.support.streams import abort
 from tests.support.waiting import eventually
 
 
@@ -39,7 +45,21 @@ async def ask_metadata(proxy):
         frame = await reader.readexactly(int.from_bytes(await reader.readexactly(4)))
         return decode_response(MetadataRequest.api, 9, memoryview(frame))
     finally:
-        writer.close()
+        await abort(writer)
+
+
+async def test_a_connection_that_is_reset_leaves_no_error_for_the_collector(
+    monkeypatch, loop_errors
+):
+    # It hides the error only if it runs before the finalizer of the future that holds it.
+    monkeypatch.delattr(asyncio.StreamReaderProtocol, "__del__")
+    async with serving(lambda reader, _: reader.read()) as address, FaultProxy(address) as proxy:
+        with socket.create_connection(proxy.bootstrap_servers.split(":")) as client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            await eventually(lambda: proxy.open_connections == 1)
+        await eventually(lambda: proxy.open_connections == 0)
+    gc.collect()
+    assert loop_errors == []
 
 
 async def test_all_traffic_passes_through_and_is_recorded(real_proxy, topic):

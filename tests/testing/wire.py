@@ -17,6 +17,7 @@ from aiokafkalite._protocol.messages import (
 )
 from aiokafkalite._records.batch import read_batches
 from tests.support import batches
+from tests.support.streams import abort
 from tests.support.waiting import eventually
 
 # Real Kafka gives these for a moment after a topic, a coordinator or a transaction has changed.
@@ -69,7 +70,7 @@ class Wire:
         try:
             yield cls(reader, writer)
         finally:
-            writer.transport.abort()
+            await abort(writer)
 
     def write(self, request, version=None):
         version = request.api.max_version if version is None else version

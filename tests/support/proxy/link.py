@@ -9,6 +9,7 @@ from aiokafkalite._protocol.framing import decode_response
 from tests.support.proxy import messages
 from tests.support.proxy.faults import Cut, Exchange
 from tests.support.proxy.wire import Wire
+from tests.support.streams import abort
 
 _CLOSED = (OSError, asyncio.IncompleteReadError)
 _WINDOW = 16 * 1024
@@ -37,19 +38,21 @@ class Link:
         self._up, self._down = Wire(self._speed), Wire(self._speed)
 
     async def run(self, client_socket):
-        with contextlib.ExitStack() as stack:
-            try:
-                from_client, to_client = await self._accept(client_socket)
-                stack.callback(to_client.transport.abort)
-                from_broker, to_broker = await asyncio.open_connection(*self.address)
-                stack.callback(to_broker.transport.abort)
-                async with asyncio.TaskGroup() as group:
-                    group.create_task(self._read_requests(from_client, client_socket))
-                    group.create_task(self._forward_requests(to_broker))
-                    group.create_task(self._read_replies(from_broker))
-                    group.create_task(self._deliver_replies(to_client))
-            except* (Cut, OSError):
-                pass
+        writers = []
+        try:
+            from_client, to_client = await self._accept(client_socket)
+            writers.append(to_client)
+            from_broker, to_broker = await asyncio.open_connection(*self.address)
+            writers.append(to_broker)
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._read_requests(from_client, client_socket))
+                group.create_task(self._forward_requests(to_broker))
+                group.create_task(self._read_replies(from_broker))
+                group.create_task(self._deliver_replies(to_client))
+        except* (Cut, OSError):
+            pass
+        finally:
+            await abort(*writers)
 
     def _speed(self):
         return self._proxy.speed_to(self.address)
