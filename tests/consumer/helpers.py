@@ -28,6 +28,16 @@ async def write(kafka, topic, values, partitions=(0,), **settings):
                 await producer.send(topic, value, partition=partition)
 
 
+async def recreate(kafka, topic, values):
+    await kafka.delete_topic(topic)
+    await kafka.create_topic(name=topic)
+    await write(kafka, topic, values)
+
+
+def knows(consumer, topic):
+    return topic in consumer._lifecycle.core.router.metadata.snapshot.topics
+
+
 def numbers(count, size=0):
     return [(b"%d" % number).ljust(size, b".") for number in range(count)]
 

@@ -15,6 +15,7 @@ from aiokafkalite.testing import EmbeddedKafka
 from tests.consumer.helpers import (
     consumer_for,
     offsets,
+    recreate,
     soon,
     take,
     to_end,
@@ -124,13 +125,11 @@ async def test_a_partition_that_is_added_is_read_from_its_beginning(broker, prox
         assert values(await take(consumer, 1)) == [b"new"]
 
 
-async def recreate(broker, proxy, topic, values):
+async def recreate_unseen(broker, proxy, topic, values):
     """The consumer notices only when the new topic has its records."""
     proxy.refuse()
     proxy.cut()
-    await broker.delete_topic(topic)
-    await broker.create_topic(name=topic)
-    await write(broker, topic, values)
+    await recreate(broker, topic, values)
     proxy.restore()
 
 
@@ -140,7 +139,7 @@ async def test_a_recreated_topic_is_read_from_its_beginning(broker, proxy, topic
     async with consumer_for(proxy, topic, auto_offset_reset="latest") as consumer:
         await consumer.seek_to_beginning()
         await take(consumer, 3)
-        await recreate(broker, proxy, topic, [b"new"] * 5)
+        await recreate_unseen(broker, proxy, topic, [b"new"] * 5)
         assert offsets(await take(consumer, 5)) == [0, 1, 2, 3, 4]
     assert warnings(caplog, "deleted and created again")
 
@@ -151,7 +150,7 @@ async def test_a_recreated_topic_raises_without_a_policy(broker, proxy, topic, t
     async with consumer_for(proxy, topic, auto_offset_reset="none") as consumer:
         await consumer.seek_to_beginning()
         await take(consumer, 3)
-        await recreate(broker, proxy, topic, [b"new"] * 5)
+        await recreate_unseen(broker, proxy, topic, [b"new"] * 5)
         with pytest.raises(LogTruncationError, match="created again") as caught:
             await consumer.poll(30)
         consumer.seek(tp, caught.value.divergent_offset)
@@ -163,7 +162,7 @@ async def test_a_recreated_topic_is_read_whole_even_if_fetches_name_it(broker, p
     await write(broker, topic, 3)
     async with consumer_for(proxy, topic) as consumer:
         await take(consumer, 3)
-        await recreate(broker, proxy, topic, [b"new"] * 5)
+        await recreate_unseen(broker, proxy, topic, [b"new"] * 5)
         seen = []
         while seen[-5:] != [0, 1, 2, 3, 4]:
             seen += offsets(await take(consumer, 1))

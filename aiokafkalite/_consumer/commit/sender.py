@@ -77,13 +77,13 @@ class CommitSender:
             return False
         results: dict[TopicPartition, Result] = {}
         try:
-            if _goes_by_name(connection, entries):
+            if by_name := _goes_by_name(connection, entries):
                 # A deleted topic's offsets would apply to any that has taken its name.
                 for partition, entry in list(entries.items()):
                     if self._is_deleted(partition.topic, entry.tenure.topic_id):
                         results[partition] = self._refuse_deleted(partition)
                         del entries[partition]
-            results |= await self._exchange(connection, entries) if entries else {}
+            results |= await self._exchange(connection, entries, by_name) if entries else {}
         except KafkaError as error:
             outcome = Outcome.RETRY if isinstance(error, NotSentError) else Outcome.UNKNOWN
             if not is_retriable(error) and not isinstance(error, ProtocolError):
@@ -98,18 +98,24 @@ class CommitSender:
         return Result(Outcome.REFUSED, self._error(partition, ErrorCode.UNKNOWN_TOPIC_OR_PARTITION))
 
     async def _exchange(
-        self, connection: Connection, entries: Mapping[TopicPartition, Entry]
+        self, connection: Connection, entries: Mapping[TopicPartition, Entry], by_name: bool
     ) -> dict[TopicPartition, Result]:
         member = self._member.metadata()
-        request = _request(member, entries)
-        names = {topic.topic_id: topic.name for topic in request.topics}
+        topics = _topics(entries, by_name)
+        request = OffsetCommitRequest(
+            group_id=member.group_id,
+            generation_id_or_member_epoch=member.generation_id,
+            member_id=member.member_id,
+            group_instance_id=member.group_instance_id,
+            topics=list(topics.values()),
+        )
         response = await self._coordinator.send(
-            connection, request, max_version=LAST_VERSION_WITH_NAMES if NO_UUID in names else None
+            connection, request, max_version=LAST_VERSION_WITH_NAMES if by_name else None
         )
         unanswered: set[tuple[str, int]] = set(entries)
         codes = {}
         for topic in response.topics:
-            name = topic.name or names.get(topic.topic_id, "")
+            name = topics.get(topic.topic_id, topic).name
             for answer in topic.partitions:
                 unanswered.discard((name, answer.partition_index))
                 if answer.error_code:
@@ -162,13 +168,16 @@ def _goes_by_name(connection: Connection, entries: Mapping[TopicPartition, Entry
     return is_old or any(entry.tenure.topic_id == NO_UUID for entry in entries.values())
 
 
-def _request(member: GroupMetadata, entries: Mapping[TopicPartition, Entry]) -> OffsetCommitRequest:
-    # `by_topic` would make a tuple for each partition, which sets off the garbage collector.
-    topics: dict[tuple[str, bytes], OffsetCommitRequestTopic] = {}
+def _topics(
+    entries: Mapping[TopicPartition, Entry], by_name: bool
+) -> dict[str | bytes, OffsetCommitRequestTopic]:
+    """Group the offsets by what the request calls each topic: its name, or its id."""
+    topics: dict[str | bytes, OffsetCommitRequestTopic] = {}
     for (name, index), entry in entries.items():
         offset, metadata, epoch = entry.offset
-        if (key := (name, entry.tenure.topic_id)) not in topics:
-            topics[key] = OffsetCommitRequestTopic(name=name, topic_id=key[1], partitions=[])
+        topic_id = entry.tenure.topic_id
+        if (key := name if by_name else topic_id) not in topics:
+            topics[key] = OffsetCommitRequestTopic(name=name, topic_id=topic_id, partitions=[])
         partition = OffsetCommitRequestPartition(
             partition_index=index,
             committed_offset=offset,
@@ -176,10 +185,4 @@ def _request(member: GroupMetadata, entries: Mapping[TopicPartition, Entry]) -> 
             committed_metadata=metadata,
         )
         topics[key].partitions.append(partition)
-    return OffsetCommitRequest(
-        group_id=member.group_id,
-        generation_id_or_member_epoch=member.generation_id,
-        member_id=member.member_id,
-        group_instance_id=member.group_instance_id,
-        topics=list(topics.values()),
-    )
+    return topics

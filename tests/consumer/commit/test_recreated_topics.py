@@ -11,21 +11,11 @@ from aiokafkalite.errors import (
     UnknownTopicOrPartitionError,
 )
 from tests.consumer.group.scenes import offsets, take
-from tests.consumer.helpers import consumer_for, soon, write
+from tests.consumer.helpers import consumer_for, knows, recreate, soon
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.min_kafka("3.1")
 MANUAL = {"enable_auto_commit": False, "metadata_max_age_ms": 100}
-
-
-async def recreate(scene):
-    await scene.broker.delete_topic(scene.topic)
-    await scene.broker.create_topic(name=scene.topic)
-    await write(scene.broker, scene.topic, [b"new"] * 10)
-
-
-def knows(consumer, topic):
-    return topic in consumer._lifecycle.core.router.metadata.snapshot.topics
 
 
 @contextlib.asynccontextmanager
@@ -46,7 +36,7 @@ async def test_a_commit_that_is_on_its_way_misses_the_new_topic(proxied, proxy):
     delayed = proxy.hold_request("OffsetCommit")
     commit = consumer.commit_async()
     await delayed.reached()
-    await recreate(proxied)
+    await recreate(proxied.broker, proxied.topic, 10)
     delayed.release()
     with pytest.raises((CommitFailedError, UnknownTopicOrPartitionError)):
         await soon(commit)
@@ -60,7 +50,7 @@ async def test_a_retry_misses_the_new_topic_even_if_commits_name_it(classic, pro
         unaware = proxy.hold_request("Metadata", times=None)
         await unaware.reached()
         commit = consumer.commit_async()
-        await recreate(classic)
+        await recreate(classic.broker, classic.topic, 10)
         unaware.release()
         assert offsets(await take(consumer, 10)) == [*range(10)]
         refusal.release()
@@ -84,7 +74,7 @@ async def test_the_last_commit_is_left_out_for_a_topic_that_is_known_to_be_gone(
 
 async def test_a_record_of_the_old_topic_cannot_be_committed(classic, proxy):
     async with assigned(classic, proxy, **MANUAL) as (consumer, old):
-        await recreate(classic)
+        await recreate(classic.broker, classic.topic, 10)
         new = await take(consumer, 10)
         with pytest.raises(CommitFailedError, match="created again"):
             await consumer.commit_sync(old)
@@ -96,7 +86,7 @@ async def test_a_record_of_the_old_topic_cannot_be_committed(classic, proxy):
 async def test_without_a_policy_the_old_position_is_not_committed(classic, proxy):
     settings = {"auto_offset_reset": "none", "auto_commit_interval_ms": 600_000}
     async with assigned(classic, proxy, **settings) as (consumer, _):
-        await recreate(classic)
+        await recreate(classic.broker, classic.topic, 10)
         with pytest.raises(LogTruncationError):
             await consumer.poll(30)
     assert await classic.committed() == {}
@@ -111,7 +101,7 @@ async def test_an_offset_that_was_being_loaded_is_not_used_in_the_new_topic(clas
         await delayed.reached()
         (state,) = consumer._lifecycle.core._assignment.states.values()
         old_id = await eventually(lambda: any(state.topic_id) and state.topic_id)
-        await recreate(classic)
+        await recreate(classic.broker, classic.topic, 10)
         await eventually(lambda: state.topic_id != old_id)
         delayed.release()
         assert offsets(await take(consumer, 7))[0] == 0
@@ -145,7 +135,7 @@ async def test_records_that_are_put_back_do_not_clear_the_error(classic, proxy):
 
     async def handle(records):
         if records[0].offset == 3:
-            await recreate(classic)
+            await recreate(classic.broker, classic.topic, 10)
             await eventually(lambda: state.buffer.error)
             raise ValueError("the database is down")
 

@@ -5,7 +5,7 @@ import pytest
 from aiokafkalite import TopicPartition
 from aiokafkalite.errors import TopicAuthorizationFailedError
 from tests.consumer.group.scenes import offsets, take
-from tests.consumer.helpers import consumer_for, to_end, values, write
+from tests.consumer.helpers import consumer_for, knows, to_end, values, write
 from tests.support.waiting import eventually
 
 LATEST = {"auto_offset_reset": "latest", "metadata_max_age_ms": 100}
@@ -23,12 +23,9 @@ async def test_a_recreated_topic_is_read_from_its_first_record(proxied, proxy, h
     await write(broker, topic, [b"old"] * 3)
     await eventually(lambda: len(member.records) == 3)
 
-    def is_gone():
-        return topic not in member.consumer._lifecycle.core.router.metadata.snapshot.topics
-
     if is_noticed:
         await broker.delete_topic(topic)
-        await eventually(is_gone)
+        await eventually(lambda: not knows(member.consumer, topic))
     unaware = proxy.hold_request("Metadata", times=None)
     if not is_noticed:
         await broker.delete_topic(topic)
