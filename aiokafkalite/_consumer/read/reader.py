@@ -87,7 +87,8 @@ class Reader:
     def lengthen_runs(self) -> None:
         """Unpack further ahead from now on, for an iteration in another thread.
 
-        Other reads would lose by it: one that turns to another partition drops what is unpacked.
+        Polls then do so too, or each would drop the iteration's cursor. It is not the default,
+        since a read that turns to another partition drops what is unpacked.
         """
         self._cursor_type = LongCursor
 

@@ -20,10 +20,11 @@ def frozen(topic):
             await consumer.wait_for_assignment()
             assert await consumer.poll(timeout=0.3) == []
             await asyncio.gather(*[await producer.send(topic, b"lingering") for _ in range(3)])
-            assert len([record async for record in consumer.until_end()]) == 3
-            with freeze_time("2025-01-01", real_asyncio=True):
+            _, _, stamp = [record.timestamp async for record in consumer.until_end()]
+            with freeze_time("2100-01-01", real_asyncio=True):
                 assert await consumer.poll(timeout=0.05) == []
-                await producer.send_and_wait(topic, b"later")
+                # Kafka refuses a timestamp that is far ahead of its own clock.
+                await producer.send_and_wait(topic, b"later", timestamp_ms=stamp)
                 assert (await anext(consumer)).value == b"later"
         print("compiled:", aiokafkalite.compiled)
 
