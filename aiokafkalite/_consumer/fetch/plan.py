@@ -6,7 +6,8 @@ session, until the poll returns.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+
+import msgspec
 
 from ..._runtime.waiting import now
 from ...types import TopicPartition
@@ -15,7 +16,7 @@ from ..state.partition import PartitionState
 from .session import FetchPosition, FetchSession
 
 
-class PartitionFetch(NamedTuple):
+class PartitionFetch(msgspec.Struct, frozen=True):
     """One partition of a fetch, as things stood when it was planned."""
 
     state: PartitionState
@@ -53,7 +54,7 @@ class Channel:
         self._was_early = False
 
     def update(self, partition: TopicPartition, entry: PartitionFetch | None) -> None:
-        self.session.update(partition, entry and entry.position)
+        self.session.update(partition, None if entry is None else entry.position)
         self.behind.discard(partition)
         if entry is None:
             self.asked.pop(partition, None)

@@ -1,7 +1,8 @@
 """An incremental fetch session with one broker (KIP-227): requests list only what changed."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+
+import msgspec
 
 from ..._protocol.messages.fetch import FetchPartition, FetchRequest, FetchTopic, ForgottenTopic
 from ..._protocol.primitives import NO_UUID
@@ -14,7 +15,7 @@ _FIRST_VERSION_WITH_SESSIONS = 12
 """Kafka 2.4 has sessions but ignores the leader epoch in them, which would hide truncation."""
 
 
-class FetchPosition(NamedTuple):
+class FetchPosition(msgspec.Struct, frozen=True, gc=False):
     topic_id: bytes
     offset: int
     leader_epoch: int
