@@ -1,5 +1,6 @@
 """Leads a small and a large client through the same steps, on one cluster."""
 
+import asyncio
 import contextlib
 import itertools
 import json
@@ -8,35 +9,48 @@ import sys
 import time
 from pathlib import Path
 
+from aiokafkalite import Admin
 from tests.scale.report import Cost
-from tests.scale.workload import STEPS
+from tests.scale.workload import STEP_TIMEOUT, STEPS
 
 SHAPES = ("partitions", "topics")
 
 
-def run(cluster, shape, sizes, protocol, profile=None):
-    """Return `{step: (small, large)}`."""
+def run(cluster, shape, sizes, rounds, protocol, profile=None):
+    """Return `{step: [(small, large), ...]}`, with a pair for each round that had the step.
+
+    Each round has new processes, new groups and empty logs, so none profits from an earlier one.
+    """
     layouts = [_layout(shape, size) for size in sizes]
     with _timed(f"Creating the {shape}"):
         cluster.create(layouts[0] | layouts[1])
-    with contextlib.ExitStack() as stack:
-        clients = [
-            stack.enter_context(_Client(cluster.bootstrap_servers, layout, protocol, profile))
-            for layout in layouts
-        ]
-        costs = {}
-        for step in STEPS:
-            with _timed(step):
-                costs[step] = tuple(each.measure(step) for each in clients)
-        with _timed("rolling restart"):
-            costs["rolling restart"] = _roll(cluster, clients)
-        costs["stop"] = tuple(each.measure("stop") for each in clients)
+    costs = {step: [] for step in (*STEPS, "rolling restart", "stop")}
+    for number in range(1, rounds + 1):
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(_timed(f"Round {number}"))
+            orders = cluster.bootstrap_servers, protocol, profile
+            clients = [stack.enter_context(_Client(layout, *orders)) for layout in layouts]
+            for step in STEPS:
+                costs[step].append(tuple(each.measure(step) for each in clients))
+            if number == rounds:  # It takes minutes, which evens out the machine's speed.
+                costs["rolling restart"].append(_roll(cluster, clients))
+            costs["stop"].append(tuple(each.measure("stop") for each in clients))
+        if number < rounds:
+            asyncio.run(_delete_records(cluster, layouts[0] | layouts[1], number))
     return costs
 
 
 def _layout(shape, size):
-    """The number of partitions by topic. The few topics are among the many, to spare the nodes."""
-    return {f"p{size}": size} if shape == "partitions" else {f"t{each}": 1 for each in range(size)}
+    """The number of partitions by topic."""
+    if shape == "partitions":
+        return {f"p{size}": size}
+    return {f"t{size}-{each}": 1 for each in range(size)}
+
+
+async def _delete_records(cluster, layout, end):
+    ends = {(name, each): end for name, count in layout.items() for each in range(count)}
+    async with Admin(bootstrap_servers=cluster.bootstrap_servers) as admin:
+        await admin.delete_records(ends, timeout=STEP_TIMEOUT)
 
 
 def _roll(cluster, clients):

@@ -7,6 +7,7 @@ import json
 import selectors
 import sys
 import time
+import uuid
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
@@ -40,17 +41,16 @@ class Meter(selectors.DefaultSelector):
 class Workload:
     """Has a method for each command. Each checks that its work was really done."""
 
-    def __init__(self, meter, servers, layout, protocol, profile):
+    def __init__(self, meter, layout, servers, protocol, profile):
         self._meter, self._topics = meter, list(layout)
         self._places = [(topic, each) for topic, count in layout.items() for each in range(count)]
-        self._mark = str(len(self._places)).encode()  # The two sizes may share topics.
         self._folder, self._profile = profile, None
         self._producer = Producer(
             bootstrap_servers=servers, delivery_timeout_ms=STEP_TIMEOUT * 1000
         )
         self._settings = {
             "bootstrap_servers": servers,
-            "group_id": f"g{len(self._places)}",
+            "group_id": str(uuid.uuid4()),
             "group_protocol": protocol,
             "auto_offset_reset": "earliest",
             "enable_auto_commit": False,
@@ -77,6 +77,8 @@ class Workload:
         await self._producer.start()
         await self._consumer.start()
         await self._until_shared_by(self._consumer)
+        for place in self._places:  # Or looking them up would fall into a later step, or into none.
+            await self._consumer.position(place)
 
     async def send(self):
         await self.queue()
@@ -88,7 +90,7 @@ class Workload:
         self._sweeps += 1
         value = b"%d" % self._sweeps
         for topic, partition in self._places:
-            await self._producer.send(topic, value, self._mark, partition)
+            await self._producer.send(topic, value, partition=partition)
 
     async def flush(self):
         await self._producer.flush()
@@ -97,7 +99,7 @@ class Workload:
         self._consumer.resume(*self._consumer.assignment())
         unread, value = set(self._places), b"%d" % self._sweeps
         async for record in self._consumer:
-            if (record.key, record.value) == (self._mark, value):
+            if record.value == value:
                 unread.discard((record.topic, record.partition))
                 if not unread:
                     return
@@ -107,7 +109,7 @@ class Workload:
 
     async def until_end(self):
         await self._consumer.seek_to_beginning()
-        records = [each async for each in self._consumer.until_end() if each.key == self._mark]
+        records = [each async for each in self._consumer.until_end()]
         assert len(records) == self._sweeps * len(self._places), f"{len(records)} records came"
 
     async def rebalance(self):
