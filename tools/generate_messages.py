@@ -61,7 +61,7 @@ MAX_VERSIONS = {
     "ShareGroupDescribe": 1,
     "ShareGroupHeartbeat": 1,
     "SyncGroup": 5,
-    "TxnOffsetCommit": 5,
+    "TxnOffsetCommit": 6,
 }
 CONSUMER_PROTOCOL_VERSION = 3
 

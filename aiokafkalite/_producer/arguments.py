@@ -4,8 +4,6 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, SupportsIndex, TypeAlias
 
-from .._arguments import offset_to_commit, one_partition
-from .._records.arguments import records_to_commit
 from .._records.arrow.batch import ArrowBatch
 from .._records.public import ConsumerRecord
 from .._serialization import Headers
@@ -128,18 +126,3 @@ def check_group(group: object) -> None:
     generation = group.generation_id
     if not (are_texts and texts[0] and type(generation) is int and -1 <= generation < 2**31):
         raise ArgumentError(f"{group!r:.200} describes no consumer group")
-
-
-def plain_offsets(offsets: object) -> tuple[dict[TopicPartition, OffsetAndMetadata], bool]:
-    """Also say whether a record is from a period of ownership that has ended."""
-    if isinstance(offsets, Mapping):
-        return {one_partition(tp): offset_to_commit(each) for tp, each in offsets.items()}, False
-    latest: dict[tuple[str, int], ConsumerRecord[Any, Any]] = {}
-    is_stale = False
-    for record in records_to_commit(offsets):
-        is_stale |= getattr(record._tenure, "has_ended", False)
-        place = record.topic, record.partition
-        if place not in latest or record.offset > latest[place].offset:
-            latest[place] = record
-    following = {place: (r.offset + 1, "", r.leader_epoch) for place, r in latest.items()}
-    return plain_offsets(following)[0], is_stale

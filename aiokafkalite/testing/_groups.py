@@ -37,7 +37,9 @@ class Group:
     offsets: Offsets = field(default_factory=dict)
     pending: dict[int, Offsets] = field(default_factory=dict)  # by producer id
 
-    def check_commit(self, who: Committer, partitions: Iterable[Partition], version: int) -> None:
+    def check_commit(
+        self, who: Committer, partitions: Iterable[Partition], *, knows_epochs: bool
+    ) -> None:
         """Refuse a commit from anyone but a current member, or an outsider of an empty group."""
         membership = self.membership
         if isinstance(membership, ClassicGroup):
@@ -49,11 +51,9 @@ class Group:
         if who.generation < 0 and (is_anonymous or not membership.members):
             return
         allowed = membership.may_commit(who.member_id, who.generation, partitions)
-        if who.is_transactional:
-            require(allowed, ErrorCode.ILLEGAL_GENERATION)
-        else:
-            require(version >= 9, ErrorCode.UNSUPPORTED_VERSION)
-            require(allowed, ErrorCode.STALE_MEMBER_EPOCH)
+        require(knows_epochs or who.is_transactional, ErrorCode.UNSUPPORTED_VERSION)
+        code = ErrorCode.STALE_MEMBER_EPOCH if knows_epochs else ErrorCode.ILLEGAL_GENERATION
+        require(allowed, code)
 
     def check_fetch(self, member_id: str | None, epoch: int) -> None:
         if isinstance(self.membership, ConsumerGroup) and (member_id is not None or epoch >= 0):

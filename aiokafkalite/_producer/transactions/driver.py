@@ -7,6 +7,7 @@ up or is cancelled abandons only the wait.
 import asyncio
 import functools
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import TypeVar
 
 from ..._cluster.coordinator import Coordinator, CoordinatorType
@@ -21,13 +22,14 @@ from ..._protocol.messages import add_partitions_to_txn as add_partitions
 from ..._protocol.messages.describe_transactions import DescribeTransactionsRequest
 from ..._runtime.host import Host
 from ..._runtime.waiting import NEVER, now
-from ...errors import BrokerError, KafkaError, ProtocolError
+from ...errors import BrokerError, KafkaError, ProtocolError, UnknownTopicOrPartitionError
 from ...types import GroupMetadata, TopicPartition
 from ..buffer.accumulator import RecordAccumulator
 from ..buffer.failures import logger
 from ..buffer.numbering import ProducerIdAndEpoch
 from ..send.error_codes import backoff_after
-from .state import ABOUT_THE_PRODUCER, Offsets, Phase, Step, Transaction, TransactionState
+from .offsets import LAST_VERSION_WITH_NAMES
+from .state import ABOUT_THE_PRODUCER, Phase, Step, Transaction, TransactionState
 
 R = TypeVar("R")
 
@@ -175,7 +177,7 @@ class TransactionDriver:
         self.state.partitions_added(wanted)
 
     async def _add_group(self) -> None:
-        group_id = self.state.current.offsets[0][0].group_id
+        group_id = self.state.current.offsets[0].group.group_id
         producer_id, epoch = self._identity
         request = add_offsets_to_txn.AddOffsetsToTxnRequest(
             transactional_id=self.state.name,
@@ -190,22 +192,27 @@ class TransactionDriver:
         self.state.group_added(group_id)
 
     async def _commit_offsets(self) -> None:
-        group, offsets = self.state.current.offsets[0]
-        coordinator = self._group_coordinator(group.group_id)
+        wanted = self.state.current.offsets[0]
+        coordinator = self._group_coordinator(wanted.group.group_id)
         connection = await coordinator.connect(_LANE)
-        if connection.version(txn_offset_commit.API) < _FIRST_WITH_MEMBER:
+        if wanted.is_stale:
+            return  # The next step aborts.
+        limit = self._max_version or (None if wanted.has_topic_ids else LAST_VERSION_WITH_NAMES)
+        version = connection.version(txn_offset_commit.API, limit)
+        if version < _FIRST_WITH_MEMBER:
             if not self._has_warned:
                 self._has_warned = True
                 logger.warning(_NO_FENCING)
-            group = GroupMetadata(group.group_id)
-        request = _offsets_request(self.state.name, self._identity, group, offsets)
-        response = await self._send(coordinator, connection, request, self._max_version)
-        codes = {
-            TopicPartition(topic.name, each.partition_index): each.error_code
-            for topic in response.topics
-            for each in topic.partitions
-        }
-        self._check_each(coordinator, offsets, codes)
+            wanted = replace(wanted, group=GroupMetadata(wanted.group.group_id))
+        request = wanted.request(self.state.name, self._identity)
+        codes = wanted.codes(await self._send(coordinator, connection, request, version))
+        try:
+            self._check_each(coordinator, wanted.offsets, codes)
+        except UnknownTopicOrPartitionError as error:
+            # Records were read from it, so a retry by name could find a new topic in its place.
+            if wanted.tenures and version <= LAST_VERSION_WITH_NAMES:
+                error.retriable = False
+            raise
         self.state.offsets_committed()
 
     async def _end(self, *, commit: bool) -> None:
@@ -300,32 +307,3 @@ def _by_topic(partitions: Iterable[TopicPartition]) -> dict[str, list[int]]:
     for name, index in partitions:
         topics.setdefault(name, []).append(index)
     return topics
-
-
-def _offsets_request(
-    name: str, identity: ProducerIdAndEpoch, group: GroupMetadata, offsets: Offsets
-) -> txn_offset_commit.TxnOffsetCommitRequest:
-    def entry(topic: str, index: int) -> txn_offset_commit.TxnOffsetCommitRequestPartition:
-        offset, metadata, leader_epoch = offsets[TopicPartition(topic, index)]
-        return txn_offset_commit.TxnOffsetCommitRequestPartition(
-            partition_index=index,
-            committed_offset=offset,
-            committed_leader_epoch=-1 if leader_epoch is None else leader_epoch,
-            committed_metadata=metadata,
-        )
-
-    return txn_offset_commit.TxnOffsetCommitRequest(
-        transactional_id=name,
-        group_id=group.group_id,
-        producer_id=identity.producer_id,
-        producer_epoch=identity.epoch,
-        generation_id_or_member_epoch=group.generation_id,
-        member_id=group.member_id,
-        group_instance_id=group.group_instance_id,
-        topics=[
-            txn_offset_commit.TxnOffsetCommitRequestTopic(
-                name=topic, partitions=[entry(topic, index) for index in indexes]
-            )
-            for topic, indexes in _by_topic(offsets).items()
-        ],
-    )

@@ -18,10 +18,11 @@ from ...errors import (
     TransactionAbortedError,
 )
 from ...types import GroupMetadata
-from ..arguments import ToCommit, check_group, plain_offsets
+from ..arguments import ToCommit, check_group
 from ..buffer.callbacks import Callbacks
 from ..buffer.failures import logger
 from .driver import TransactionDriver
+from .offsets import group_offsets
 from .state import Phase, Transaction
 
 _LEAST_TIMEOUT = 1.0
@@ -124,11 +125,7 @@ class TransactionManager:
         state, scope = self._state, self.writable()
         transaction = scope.transaction
         check_group(group_metadata)
-        checked, is_stale = plain_offsets(offsets)
-        if is_stale:
-            state.abort("The consumer has lost partitions of these records since it read them.")
-        elif checked:
-            state.add_offsets(group_metadata, checked, now())
+        state.add_offsets(group_offsets(group_metadata, offsets), now())
         deadline = self._deadline()
         if not await self._until(lambda: transaction.error or not transaction.offsets, deadline):
             self._give_up("The offsets were not acknowledged")

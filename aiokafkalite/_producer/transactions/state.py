@@ -26,14 +26,17 @@ from ...errors import (
     ProducerFencedError,
     TransactionAbortedError,
 )
-from ...types import GroupMetadata, OffsetAndMetadata, TopicPartition
+from ...types import TopicPartition
 from ..buffer.failures import Failure, logger
 from ..buffer.numbering import ProducerIdAndEpoch
 from ..send.sequences import Sequences
-
-Offsets = dict[TopicPartition, OffsetAndMetadata]
+from .offsets import GroupOffsets
 
 _LONGEST_MARGIN = 1.0
+_STALE = (
+    "The consumer has lost partitions of these records since it read them, or their topic was "
+    "created again."
+)
 
 
 class Phase(Enum):
@@ -97,7 +100,7 @@ class Transaction:
     """Those that may be written to."""
     wanted: set[TopicPartition] = field(default_factory=set)
     groups: set[str] = field(default_factory=set)
-    offsets: deque[tuple[GroupMetadata, Offsets]] = field(default_factory=deque)
+    offsets: deque[GroupOffsets] = field(default_factory=deque)
     """Those yet to be acknowledged."""
     stray_offsets: dict[tuple[str, TopicPartition], int] = field(default_factory=dict)
     """By group and partition, those in a request that got no answer and may yet arrive."""
@@ -147,11 +150,14 @@ class TransactionState:
         self._enter(Phase.OPEN)
         return self.current
 
-    def add_offsets(self, group: GroupMetadata, offsets: Offsets, now: float) -> None:
+    def add_offsets(self, added: GroupOffsets, now: float) -> None:
         assert self.is_writing
-        self._start_clock(now)
-        self.current.offsets.append((group, offsets))
-        self.changed.notify()
+        if added.is_stale:
+            self.abort(_STALE)
+        elif added.offsets:
+            self._start_clock(now)
+            self.current.offsets.append(added)
+            self.changed.notify()
 
     def commit(self) -> None:
         if self.phase is Phase.OPEN:
@@ -218,17 +224,19 @@ class TransactionState:
             return Step.ADD_PARTITIONS
         if not transaction.offsets:
             return None
-        group, offsets = transaction.offsets[0]
-        strays = transaction.stray_offsets
-        for partition, (offset, *_) in offsets.items() if strays else ():
+        first, strays = transaction.offsets[0], transaction.stray_offsets
+        if first.is_stale:
+            self.abort(_STALE)
+            return Step.DISCARD
+        for partition, (offset, *_) in first.offsets.items() if strays else ():
             # Offsets have no sequence numbers: of two in one transaction, the last to arrive wins.
-            if strays.get((group.group_id, partition), offset) != offset:
+            if strays.get((first.group.group_id, partition), offset) != offset:
                 self.abort(
                     f"An earlier offset for {partition} was sent twice after a lost connection, "
                     "and its first copy could still replace the later offset."
                 )
                 return Step.DISCARD
-        is_added = self.is_version_2 or group.group_id in transaction.groups
+        is_added = self.is_version_2 or first.group.group_id in transaction.groups
         return Step.COMMIT_OFFSETS if is_added else Step.ADD_GROUP
 
     def initialized(self, identity: ProducerIdAndEpoch, *, is_version_2: bool) -> None:
@@ -289,9 +297,9 @@ class TransactionState:
             if step in (Step.ADD_PARTITIONS, Step.ADD_GROUP) and code is None:
                 self.current.has_stray_add = True
             if step is Step.COMMIT_OFFSETS and code is None:
-                group, offsets = self.current.offsets[0]
-                for partition, (offset, *_) in offsets.items():
-                    self.current.stray_offsets[group.group_id, partition] = offset
+                first = self.current.offsets[0]
+                for partition, (offset, *_) in first.offsets.items():
+                    self.current.stray_offsets[first.group.group_id, partition] = offset
         if is_retriable:
             return None
         if code in _DENIED and step in (Step.ABORT, Step.INIT_PRODUCER_ID):

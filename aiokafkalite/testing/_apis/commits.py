@@ -7,7 +7,6 @@ import msgspec
 
 from aiokafkalite._codes import ErrorCode
 from aiokafkalite._protocol.messages import offset_commit, offset_fetch, txn_offset_commit
-from aiokafkalite._protocol.primitives import NO_UUID
 from aiokafkalite.testing._call import Call, Handlers, reporting
 from aiokafkalite.testing._consumer_group import by_topic
 from aiokafkalite.testing._groups import Commit, Committer, Group, Offsets
@@ -72,10 +71,11 @@ def _txn_offset_commit(
         topics=[
             txn_offset_commit.TxnOffsetCommitResponseTopic(
                 name=topic.name,
+                topic_id=topic.topic_id,
                 partitions=[
                     txn_offset_commit.TxnOffsetCommitResponsePartition(
                         partition_index=each.partition_index,
-                        error_code=codes[topic.name, each.partition_index],
+                        error_code=codes[topic.name or topic.topic_id, each.partition_index],
                     )
                     for each in topic.partitions
                 ],
@@ -91,11 +91,10 @@ def _commit(call: Call, request: _CommitRequest, store: Callable[[Offsets], None
     offsets: Offsets = {}
     stored = []
     for topic in request.topics:
-        topic_id = getattr(topic, "topic_id", NO_UUID)
         for each in topic.partitions:
-            key = topic.name or topic_id, each.partition_index
+            key = topic.name or topic.topic_id, each.partition_index
             try:
-                partition = call.partition(topic.name, each.partition_index, topic_id)
+                partition = call.partition(topic.name, each.partition_index, topic.topic_id)
                 metadata = each.committed_metadata or ""
                 fits = len(metadata) <= call.state.settings.offset_metadata_max_bytes
                 require(fits, ErrorCode.OFFSET_METADATA_TOO_LARGE)
@@ -119,13 +118,14 @@ def _commit(call: Call, request: _CommitRequest, store: Callable[[Offsets], None
 def _group_to_commit_to(call: Call, request: _CommitRequest, offsets: Offsets) -> Group:
     generation = request.generation_id_or_member_epoch
     is_transactional = isinstance(request, txn_offset_commit.TxnOffsetCommitRequest)
+    knows_epochs = call.version >= (6 if is_transactional else 9)
     require(
         generation < 0 or request.group_id in call.state.groups,
-        ErrorCode.GROUP_ID_NOT_FOUND if call.version >= 9 else ErrorCode.ILLEGAL_GENERATION,
+        ErrorCode.GROUP_ID_NOT_FOUND if knows_epochs else ErrorCode.ILLEGAL_GENERATION,
     )
     group = call.state.group(request.group_id)
     who = Committer(request.member_id, request.group_instance_id, generation, is_transactional)
-    group.check_commit(who, offsets, call.version)
+    group.check_commit(who, offsets, knows_epochs=knows_epochs)
     return group
 
 

@@ -168,6 +168,19 @@ async def test_a_kip_848_member_can_commit(broker, proxy, topic, protocol, membe
         assert await consumer.committed(TopicPartition(topic, 0)) == 5
 
 
+@pytest.mark.min_kafka("4.0")
+@pytest.mark.parametrize("wrong", [{"generation_id": 99}, {"group_id": "no such group"}])
+@pytest.mark.parametrize("version", [5, 6])
+async def test_a_stale_member_gets_one_error_from_every_version(proxy, member, wrong, version):
+    proxy.limit_version("TxnOffsetCommit", version)
+    async with transactional(proxy) as producer, member(group_protocol="consumer") as consumer:
+        records, stale = await consumer.poll(30), consumer.group_metadata()._replace(**wrong)
+        with pytest.raises(errors.TransactionAbortedError) as caught:
+            async with producer.transaction():
+                await producer.send_offsets_to_transaction(records, stale)
+    assert caught.value.__cause__.code == ErrorCode.ILLEGAL_GENERATION
+
+
 async def test_bad_arguments_leave_the_transaction_open(broker, topic):
     group, place = GroupMetadata("group"), TopicPartition(topic, 0)
     async with transactional(broker) as producer, producer.transaction():

@@ -6,6 +6,7 @@ from aiokafkalite import errors
 from aiokafkalite._codes import ErrorCode
 from aiokafkalite._producer.buffer.failures import Failure
 from aiokafkalite._producer.buffer.numbering import ProducerIdAndEpoch
+from aiokafkalite._producer.transactions.offsets import GroupOffsets
 from aiokafkalite._producer.transactions.state import Phase, Step, TransactionState
 from aiokafkalite.types import GroupMetadata, OffsetAndMetadata, TopicPartition
 from tests.support import batches
@@ -41,7 +42,7 @@ def disconnect(state, step, *, was_sent=True):
 
 
 def add_offset(state, offset):
-    state.add_offsets(GROUP, {PARTITION: OffsetAndMetadata(offset)}, 0)
+    state.add_offsets(GroupOffsets(GROUP, {PARTITION: OffsetAndMetadata(offset)}), 0)
 
 
 def test_the_older_protocol_adds_partitions_and_groups_before_it_writes_to_them():

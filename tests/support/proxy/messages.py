@@ -100,9 +100,6 @@ def _produced(topic):
 def _committed(module, topic):
     partition_type = getattr(module, f"{module.API.name}ResponsePartition")
     partitions = [partition_type(partition_index=each.partition_index) for each in topic.partitions]
-    reply = getattr(module, f"{module.API.name}ResponseTopic")(
-        name=topic.name, partitions=partitions
+    return getattr(module, f"{module.API.name}ResponseTopic")(
+        name=topic.name, topic_id=topic.topic_id, partitions=partitions
     )
-    if hasattr(topic, "topic_id"):
-        reply.topic_id = topic.topic_id
-    return reply

@@ -70,7 +70,7 @@ class Producer:
             await self.produce(12) if self.is_new else await self.add(0) or await self.produce(11)
         )
 
-    async def send_offset(self, group, offset, **member):
+    async def send_offset(self, group, offset, topic_id=None, **member):
         def code(response):
             return response.topics[0].partitions[0].error_code
 
@@ -80,12 +80,15 @@ class Producer:
             )
         wanted = txn_offset_commit.TxnOffsetCommitRequestPartition(committed_offset=offset)
         topics = [
-            txn_offset_commit.TxnOffsetCommitRequestTopic(name=self.topic, partitions=[wanted])
+            txn_offset_commit.TxnOffsetCommitRequestTopic(
+                name=self.topic, topic_id=topic_id or bytes(16), partitions=[wanted]
+            )
         ]
         request = txn_offset_commit.TxnOffsetCommitRequest(
             group_id=group, topics=topics, **self.identity, **member
         )
-        return code(await self.wire.settled(request, 5 if self.is_new else 4, code))
+        version = 6 if topic_id else 5 if self.is_new else 4
+        return code(await self.wire.settled(request, version, code))
 
     async def end(self, commit):
         request = end_txn.EndTxnRequest(committed=commit, **self.identity)
@@ -204,3 +207,12 @@ async def test_offsets_are_unstable_until_the_end(producer, wire, group, topic, 
         return not result.error_code and result
 
     assert (await eventually(stable)).committed_offset == outcome
+
+
+async def test_offsets_by_topic_id_have_errors_of_their_own(wire, group, topic):
+    producer, topic_id = Producer(wire, topic, is_new=True), await wire.topic_id(topic)
+    assert await producer.start() == 0
+    assert await producer.send_offset(group, 1, b"1" * 16) == ErrorCode.UNKNOWN_TOPIC_ID
+    member = {"member_id": "stranger", "generation_id_or_member_epoch": 1}
+    assert await producer.send_offset(group, 1, topic_id, **member) == ErrorCode.GROUP_ID_NOT_FOUND
+    assert await producer.send_offset(group, 1, topic_id) == 0
