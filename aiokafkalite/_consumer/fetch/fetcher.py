@@ -112,7 +112,8 @@ class Fetcher:
             may_get_more = state.is_readable and self._is_behind(state) is not False
             self._shares.count(state, is_claimant=may_get_more or state.buffer.size > 0)
         snapshot = self._router.metadata.snapshot
-        max_bytes = self._shares.partition_limit(self.responses.batch_size)
+        part = self._shares.partition_limit(self.responses.batch_size)
+        most = self._settings["max_partition_fetch_bytes"]
         for state in states:
             before, plan = self._planned.pop(state, None), None
             if (leader := self._leader_if_fetchable(state)) is not None:
@@ -120,6 +121,7 @@ class Fetcher:
                 if is_follower := node != leader.node:
                     self._agenda.add_at(state, self._replicas.expires_at(state))
                 buffer, is_behind = state.buffer, bool(self._is_behind(state))
+                max_bytes = min(max(part, 2 * buffer.next_batch_exceeds), most)
                 position = FetchPosition(
                     state.topic_id, buffer.next_offset, leader.epoch, max_bytes
                 )
@@ -225,7 +227,7 @@ class Fetcher:
 
         lease = Lease(self.budget)
         lease.resize(size)
-        channel.begin()
+        channel.begin(request.max_bytes)
         self._host.spawn(partial(self._receive, plan, channel, reply, fresh, lease, wait_ms / 1000))
 
     async def _receive(

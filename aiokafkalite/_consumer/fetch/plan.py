@@ -50,6 +50,7 @@ class Channel:
         self.behind: set[TopicPartition] = set()
         self.is_busy = False
         self.sent_at = 0.0
+        self.max_bytes = 0
         self.due_at = 0.0
         self._was_early = False
 
@@ -67,8 +68,8 @@ class Channel:
     def clear(self) -> None:
         self.session, self.asked, self.topic_names, self.behind = FetchSession(), {}, {}, set()
 
-    def begin(self) -> None:
-        self.is_busy, self.sent_at = True, now()
+    def begin(self, max_bytes: int) -> None:
+        self.is_busy, self.sent_at, self.max_bytes = True, now(), max_bytes
 
     def end(self, pause: float) -> None:
         """Keep fetches `pause` apart, from the second in a row that took less than that."""

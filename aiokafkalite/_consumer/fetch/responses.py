@@ -69,6 +69,8 @@ class ResponseHandler:
         for entry in fresh:
             if entry.state.partition not in answered:  # A session leaves out those with no news.
                 entry.state.retries.note_success()
+        if largest:
+            self._note_passed_over(channel, channel.max_bytes - size)
         self.bytes_fetched += size
         self.batch_size = largest or self.batch_size
         lease.settle(size)
@@ -89,6 +91,19 @@ class ResponseHandler:
             self._router.metadata.request_update()
         else:
             self._assignment.fail(state, error)
+
+    def _note_passed_over(self, channel: Channel, room: int) -> None:
+        """Have more asked for where the next batch does not fit the partition's limit.
+
+        A broker sends such a batch only as the first of a reply, and says nothing of the others.
+        """
+        most = self._settings["max_partition_fetch_bytes"]
+        for partition in channel.behind:
+            entry = channel.asked[partition]
+            limit = entry.position.max_bytes
+            if limit <= room and limit < most and entry.is_current:
+                entry.buffer.note_too_small(limit)
+                self._assignment.to_fetch.add(entry.state)
 
     def _on_data(self, entry: PartitionFetch, data: PartitionData, lease: Lease) -> int:
         """Return the size of the largest batch, or 0 if none was of use."""

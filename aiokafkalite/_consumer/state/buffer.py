@@ -125,13 +125,18 @@ class FetchBuffer:
         self.filled_at = 0.0
         self.starved_since: float | None = None
         """Since when every reply has been cut before its first batch ended."""
+        self.next_batch_exceeds = 0
+        """A limit under which a broker had records, and room for them, and sent none."""
         self._when_smaller: Callable[[], None] | None = None
 
     def append(self, fetch: CompletedFetch, last: Batch) -> None:
         self.fetches.append(fetch)
         self.size += fetch.size
         self.next_offset, self.next_epoch = last.last_offset + 1, last.leader_epoch
-        self.filled_at, self.starved_since = now(), None
+        self.filled_at, self.starved_since, self.next_batch_exceeds = now(), None, 0
+
+    def note_too_small(self, limit: int) -> None:
+        self.next_batch_exceeds = limit
 
     def set_starved_since(self, moment: float | None) -> None:
         self.starved_since = moment

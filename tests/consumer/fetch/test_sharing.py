@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from aiokafkalite import TopicPartition
+from aiokafkalite import Producer, TopicPartition
 from aiokafkalite._consumer.fetch import ends
 from tests.consumer.helpers import consumer_for, numbers, offsets, soon, take, write
 from tests.support.waiting import eventually
@@ -116,6 +116,16 @@ async def test_each_byte_is_fetched_about_once(broker, read):
 
 async def test_each_byte_is_fetched_about_once_from_three_brokers(cluster):
     await check_each_byte_is_fetched_about_once(cluster, by_process)
+
+
+async def test_batches_larger_than_a_partitions_part_do_not_come_one_fetch_at_a_time(broker, proxy):
+    topic = await broker.create_topic(40)
+    async with Producer(bootstrap_servers=broker.bootstrap_servers) as producer:
+        for partition in range(40):
+            await producer.send(topic, bytes((30 + partition) * KIB), partition=partition)
+    async with consumer_for(proxy, topic, fetch_buffer_bytes=4096 * KIB, **PATIENT) as consumer:
+        await take(consumer, 40)
+    assert len(proxy.requests("Fetch")) < 10
 
 
 async def test_stuck_partitions_whose_batches_fill_the_budget_give_way(broker):
