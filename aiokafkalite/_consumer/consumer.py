@@ -586,6 +586,8 @@ class Consumer(BaseClient[ConsumerSettings, "ConsumerCore"], Generic[K, V]):
         states = self._states(partitions)
         for state in states:
             state.set_paused(is_paused)
+        if is_paused and states:
+            self._assignment.note_reading(in_turn=False)
         self._assignment.notify(states)
 
     async def _seek_to(self, target: int, partitions: object, timeout: Timeout | None) -> None:

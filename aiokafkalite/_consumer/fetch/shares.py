@@ -43,11 +43,12 @@ class BudgetShares:
     def partition_limit(self, batch_size: int) -> int:
         """Return how much to ask for from a partition, given how large batches have been.
 
-        With `buffer_limit`, it lets all claimants together fill three quarters of the budget.
+        With `buffer_limit`, it lets all claimants together fill three quarters of the budget. Small
+        parts cost CPU, and are needless where no partition's data is left lying.
         """
         limit, most = self._budget.limit, self._settings["max_partition_fetch_bytes"]
         part = max(limit // (4 * max(1, len(self._claimants))), min(_SMALLEST_PART, limit // 512))
-        part = min(part, most)
+        part = most if self._assignment.is_read_in_turn else min(part, most)
         if batch_size > part // 16:
             # A broker cuts the last batch at the limit, and that piece is fetched again.
             part = max(1, part // batch_size) * (batch_size + batch_size // 64)

@@ -15,7 +15,7 @@ from ..._clock import monotonic
 from ..._config.consumer import ConsumerSettings
 from ..._runtime.host import Host
 from ..._runtime.waiting import now
-from ..state.assignment import Assignment, Bound
+from ..state.assignment import Assignment, Bound, Chosen
 from ..state.partition import PartitionState, Record, place_of
 from ..state.poll_state import PollState
 from .cursor import SLICE_BYTES, Cursor, Unpacking, offset_of
@@ -118,6 +118,7 @@ class Reader:
         assignment = self._assignment
         assignment.finish_held()
         assignment.set_bound(bound)
+        assignment.note_reading(in_turn=mode is not Mode.RAW and not isinstance(bound, Chosen))
         self._gate = gate
         records: list[Record] = []
         found: Sized = records if sink is None else sink

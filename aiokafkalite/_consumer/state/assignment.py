@@ -59,6 +59,8 @@ class Assignment:
         self._run_partition = TopicPartition("", 0)
         self.bound: Bound | None = None
         """That of the latest read."""
+        self.is_read_in_turn: bool | None = None
+        """Whether every read has taken whichever partition came next; None before the first."""
         self.resized = Signal()
         """Partitions came or went."""
         self.changed = Signal()
@@ -185,6 +187,9 @@ class Assignment:
 
     def is_wanted(self, state: PartitionState) -> bool:
         return state.is_readable and (self.bound is None or state.offset < self.bound(state))
+
+    def note_reading(self, *, in_turn: bool) -> None:
+        self.is_read_in_turn = in_turn and self.is_read_in_turn is not False
 
     def set_bound(self, bound: Bound | None) -> None:
         if bound is self.bound:

@@ -128,6 +128,26 @@ async def test_batches_larger_than_a_partitions_part_do_not_come_one_fetch_at_a_
     assert len(proxy.requests("Fetch")) < 10
 
 
+@pytest.mark.parametrize("how", ["in turn", "paused", "chosen", "process"])
+async def test_only_a_reader_that_takes_all_partitions_in_turn_gets_whole_parts(broker, proxy, how):
+    topic = await broker.create_topic(12)
+    await write(broker, topic, numbers(100, KIB), range(12), batch_size=5 * KIB)
+    partitions = [TopicPartition(topic, index) for index in range(12)]
+    limits = {"fetch_buffer_bytes": 400 * KIB, "max_partition_fetch_bytes": 64 * KIB}
+    async with consumer_for(proxy, **limits) as consumer:
+        consumer.assign(partitions)
+        if how == "paused":
+            consumer.pause(partitions[0])
+        if read := {"chosen": by_choosing, "process": by_process}.get(how):
+            await read(consumer, partitions, 100)
+        else:
+            await take(consumer, 800)
+    fetches = [each.message for each in proxy.requests("Fetch")]
+    parts = [p for fetch in fetches for t in fetch.topics for p in t.partitions]
+    largest = max(p.partition_max_bytes for p in parts if p.fetch_offset < 60)
+    assert (largest > 32 * KIB) == (how == "in turn")
+
+
 async def test_stuck_partitions_whose_batches_fill_the_budget_give_way(broker):
     topic = await broker.create_topic(7)
     await write(broker, topic, numbers(90, KIB), range(6), batch_size=32 * KIB)
