@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import threading
 import uuid
 
 from confluent_kafka import ElectionType, KafkaError, KafkaException, TopicPartition
@@ -27,14 +28,17 @@ class RealKafka:
         self.bootstrap_servers = bootstrap_servers
         self._topics = set()
         self._admin = None
+        self._admin_lock = threading.Lock()
 
     @property
     def admin(self):
         """confluent-kafka's AdminClient, for whatever else a test must set up or look at."""
-        if self._admin is None:
-            servers = {"bootstrap.servers": ",".join(self._addresses())}
-            self._admin = AdminClient(servers, logger=logging.getLogger("fixtures"))
-        return self._admin
+        # Of two that threads made at once, one would be dropped, and fail its pending calls.
+        with self._admin_lock:
+            if self._admin is None:
+                servers = {"bootstrap.servers": ",".join(self._addresses())}
+                self._admin = AdminClient(servers, logger=logging.getLogger("fixtures"))
+            return self._admin
 
     async def create_topic(self, partitions=1, config=None, replication_factor=None, *, name=None):
         """Create a topic and return its name once it can be written to."""
