@@ -47,16 +47,17 @@ async def _live(application):
         try:
             return await application.run()
         except Exception as error:
-            if not _was_fenced_by_a_late_request(error):
+            if not _was_fenced_by_its_own_request(error):
                 return application.history.write(history.Crashed(traceback.format_exc()))
             application.note("run", error)
 
 
-def _was_fenced_by_a_late_request(error):
-    """This is a documented limit of the older transaction protocol: the user starts again."""
+def _was_fenced_by_its_own_request(error):
+    """These two are documented limits of Kafka's coordinators: the user starts again."""
     if isinstance(error, ExceptionGroup):
-        return all(map(_was_fenced_by_a_late_request, error.exceptions))
-    return isinstance(error, ProducerFencedError) and "may have reopened" in str(error)
+        return all(map(_was_fenced_by_its_own_request, error.exceptions))
+    causes = "may have reopened", "whose answer was lost"
+    return isinstance(error, ProducerFencedError) and any(each in str(error) for each in causes)
 
 
 class TaskLife:

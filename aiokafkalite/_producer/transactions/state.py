@@ -90,6 +90,9 @@ _REOPENED = (
     " (a late copy of a request may have reopened the last transaction, which "
     "transaction.version 2 rules out)"
 )
+# A coordinator does not log the previous epoch, so the next one takes a retry for a zombie's. The
+# same state follows from a real successor, so it would not be safe to go on.
+_EPOCH_LOST = " (the coordinator may have moved after a request for an epoch whose answer was lost)"
 # The coordinator has no open transaction of ours, or has forgotten the transactional id.
 _NOTHING_TO_ABORT = frozenset({ErrorCode.INVALID_TXN_STATE, ErrorCode.INVALID_PRODUCER_ID_MAPPING})
 
@@ -135,6 +138,7 @@ class TransactionState:
         self.denial: Exception | None = None
         """The refusal, for want of an ACL, that keeps the next transaction from beginning."""
         self._needs_epoch = False
+        self._may_have_next_epoch = False
         self.changed = Signal()
         """The state has changed, or a Produce request has ended."""
 
@@ -241,7 +245,8 @@ class TransactionState:
 
     def initialized(self, identity: ProducerIdAndEpoch, *, is_version_2: bool) -> None:
         self.sequences.adopt(identity)
-        self.is_version_2, self._needs_epoch = is_version_2, False
+        self.is_version_2 = is_version_2
+        self._needs_epoch = self._may_have_next_epoch = False
         self.current.is_settled = True
         self._enter(Phase.READY)
 
@@ -293,6 +298,7 @@ class TransactionState:
         code = error.code if isinstance(error, BrokerError) else None
         if was_sent and code not in _NOT_APPLIED:
             self._needs_epoch |= code is None or step in (Step.COMMIT, Step.ABORT)
+            self._may_have_next_epoch |= step is Step.INIT_PRODUCER_ID
             self.current.may_have_committed |= step is Step.COMMIT
             if step in (Step.ADD_PARTITIONS, Step.ADD_GROUP) and code is None:
                 self.current.has_stray_add = True
@@ -331,6 +337,8 @@ class TransactionState:
     def _fatal(self, step: Step, error: Exception, code: int | None) -> Exception | None:
         if step is Step.INIT_PRODUCER_ID and code in _FENCED and self.current.has_stray_add:
             return self.fenced(_REOPENED)
+        if code in _FENCED and self._may_have_next_epoch:
+            return self.fenced(_EPOCH_LOST)
         # From the coordinator, this is how brokers before 2.7 say that we are fenced (KIP-588).
         if code == ErrorCode.INVALID_PRODUCER_EPOCH and step is not Step.COMMIT_OFFSETS:
             return self.fenced()

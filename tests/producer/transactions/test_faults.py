@@ -9,6 +9,7 @@ import pytest
 from aiokafkalite import errors
 from aiokafkalite._codes import ErrorCode
 from aiokafkalite.testing import EmbeddedKafka
+from tests.chaos.targets import RealTarget
 from tests.producer.helpers import committed_values, numbered, transactional, wire_batches
 from tests.producer.transactions.test_transactions import commit, write_then
 from tests.support import jars
@@ -88,6 +89,29 @@ async def test_a_late_add_that_fences_the_producer_is_named(older_coordinator):
         init.release()
         with pytest.raises(errors.ProducerFencedError, match="may have reopened"):
             await producer.begin_transaction()
+
+
+@pytest.mark.min_kafka("2.5")
+async def test_an_epoch_that_was_not_received_is_lost_only_with_its_coordinator(real_cluster):
+    topic, name, lost = await real_cluster.create_topic(), unique_name(), []
+
+    def lose_epoch(reply):
+        if not reply.error_code:
+            lost.append(reply.producer_epoch)
+            reply.error_code = ErrorCode.COORDINATOR_NOT_AVAILABLE
+
+    async with FaultProxy(real_cluster.bootstrap_servers) as proxy:
+        proxy.edit_reply("ApiVersions", lambda reply: reply.finalized_features.clear(), times=None)
+        async with transactional(proxy, transactional_id=name) as producer:
+            proxy.drop_reply("EndTxn")
+            proxy.edit_reply("InitProducerId", lose_epoch, times=None)
+            await commit(producer, topic, b"T1")
+            await eventually(lambda: len(lost) >= 2)
+            await RealTarget(real_cluster).move_coordinator("__transaction_state", name, 1)
+            with pytest.raises(errors.ProducerFencedError, match="whose answer was lost"):
+                await producer.begin_transaction()
+    assert len(set(lost)) == 1
+    assert await committed_values(real_cluster, topic) == [b"T1"]
 
 
 async def test_a_late_write_cannot_join_the_next_transaction(broker, proxy, topic, protocol):

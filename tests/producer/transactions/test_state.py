@@ -124,6 +124,19 @@ def test_a_request_that_may_still_arrive_costs_the_epoch(was_sent, phase):
     assert (state.phase, transaction.is_final, transaction.error) == (phase, True, None)
 
 
+@pytest.mark.parametrize("lost_for", ["no epoch", "the last epoch", "this epoch"])
+def test_a_lost_answer_is_blamed_for_fencing_only_while_its_epoch_is_awaited(lost_for):
+    state, _ = committing()
+    disconnect(state, Step.COMMIT)
+    state.ended(None)
+    disconnect(state, Step.INIT_PRODUCER_ID, was_sent=lost_for != "no epoch")
+    if lost_for == "the last epoch":
+        state.initialized(state.sequences.identity, is_version_2=False)
+    fatal = refuse(state, Step.INIT_PRODUCER_ID, ErrorCode.PRODUCER_FENCED)
+    assert isinstance(fatal, errors.ProducerFencedError)
+    assert ("whose answer was lost" in str(fatal)) == (lost_for == "this epoch")
+
+
 @pytest.mark.parametrize("had_committed", [False, True])
 def test_the_answer_to_an_abort_resolves_a_commit_in_doubt(had_committed):
     state, transaction = committing()
