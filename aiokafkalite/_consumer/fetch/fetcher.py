@@ -79,8 +79,10 @@ class Fetcher:
                 await agenda.wait(self._send_fetches())
 
     def is_being_fetched(self, state: PartitionState) -> bool:
-        plan = self._planned.get(state)
-        return plan is not None and plan.main.is_busy and state.partition in plan.main.asked
+        """Tell whether a fetch for it is in flight, or the next one has room and will ask."""
+        if (plan := self._planned.get(state)) is None:
+            return False
+        return not self._wants_room or (plan.main.is_busy and state.partition in plan.main.asked)
 
     def release(self) -> None:
         self._router.pool.release(self._lane)

@@ -186,6 +186,40 @@ async def test_the_lag_of_partitions_that_are_not_fetched_stays_current(
     assert [entry.partition_index for entry in asked.partitions] == [0, 1]
 
 
+async def test_no_end_is_asked_for_between_a_partitions_fetches_or_after_the_last(
+    broker, proxy, monkeypatch
+):
+    monkeypatch.setattr(ends, "INTERVAL", 0.001)
+    topic = await broker.create_topic(2)
+    paused, idle = TopicPartition(topic, 0), TopicPartition(topic, 1)
+    async with consumer_for(proxy, fetch_max_wait_ms=1) as consumer:
+        consumer.assign([paused, idle])
+        consumer.pause(paused)
+        await write(broker, topic, 1, [0, 1])
+        await take(consumer, 1)
+        await eventually(lambda: consumer.highwater(paused) == 1)
+        before = len(proxy.requests("ListOffsets"))
+        await eventually(lambda: len(proxy.requests("ListOffsets")) > before + 50)
+    asked = [each.message.topics[0].partitions for each in proxy.requests("ListOffsets")[before:]]
+    assert {entry.partition_index for entries in asked for entry in entries} == {0}
+
+
+async def test_the_lag_of_a_partition_that_waits_for_the_budget_stays_current(broker, monkeypatch):
+    monkeypatch.setattr(ends, "INTERVAL", 0.05)
+    topic = await broker.create_topic(2)
+    large, waiting = TopicPartition(topic, 0), TopicPartition(topic, 1)
+    await write(broker, topic, numbers(1, 256 * KIB), [0])
+    async with consumer_for(broker, fetch_buffer_bytes=128 * KIB) as consumer:
+        consumer.assign([large])
+        await eventually(lambda: consumer.metrics().bytes_fetched)
+        fetched = consumer.metrics().bytes_fetched
+        consumer.assign([large, waiting])
+        await eventually(lambda: consumer.metrics().lag == {large: 1, waiting: 0})
+        await write(broker, topic, 5, [1])
+        await eventually(lambda: consumer.metrics().lag == {large: 1, waiting: 5})
+        assert consumer.metrics().bytes_fetched == fetched
+
+
 async def test_the_ends_of_many_partitions_are_refreshed_in_turns(broker, proxy, monkeypatch):
     monkeypatch.setattr(ends, "INTERVAL", 0.05)
     monkeypatch.setattr(ends, "PER_ROUND", 2)
