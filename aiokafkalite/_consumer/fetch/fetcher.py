@@ -114,8 +114,7 @@ class Fetcher:
             may_get_more = state.is_readable and self._is_behind(state) is not False
             self._shares.count(state, is_claimant=may_get_more or state.buffer.size > 0)
         snapshot = self._router.metadata.snapshot
-        part = self._shares.partition_limit(self.responses.batch_size)
-        most = self._settings["max_partition_fetch_bytes"]
+        part = self._shares.part(self.responses.batch_size)
         for state in states:
             before, plan = self._planned.pop(state, None), None
             if (leader := self._leader_if_fetchable(state)) is not None:
@@ -123,7 +122,7 @@ class Fetcher:
                 if is_follower := node != leader.node:
                     self._agenda.add_at(state, self._replicas.expires_at(state))
                 buffer, is_behind = state.buffer, bool(self._is_behind(state))
-                max_bytes = min(max(part, 2 * buffer.next_batch_exceeds), most)
+                max_bytes = self._shares.partition_limit(part, buffer)
                 position = FetchPosition(
                     state.topic_id, buffer.next_offset, leader.epoch, max_bytes
                 )

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from ..._config.consumer import ConsumerSettings
 from ..._runtime.waiting import NEVER, Backoff, now
 from ..state.assignment import Assignment
-from ..state.buffer import Budget
+from ..state.buffer import Budget, FetchBuffer
 from ..state.partition import PartitionState
 
 _SMALLEST_PART = 128 * 1024
@@ -40,8 +40,8 @@ class BudgetShares:
         part = self._budget.limit // (2 * max(1, len(self._claimants)))
         return min(part, self._settings["max_partition_fetch_bytes"])
 
-    def partition_limit(self, batch_size: int) -> int:
-        """Return how much to ask for from a partition, given how large batches have been.
+    def part(self, batch_size: int) -> int:
+        """Return each partition's part of the budget, given how large batches have been.
 
         With `buffer_limit`, it lets all claimants together fill three quarters of the budget. Small
         parts cost CPU, and are needless where no partition's data is left lying.
@@ -52,7 +52,12 @@ class BudgetShares:
         if batch_size > part // 16:
             # A broker cuts the last batch at the limit, and that piece is fetched again.
             part = max(1, part // batch_size) * (batch_size + batch_size // 64)
-        return min(most, max(1, part, self._settings["fetch_min_bytes"]))
+        return max(1, part, self._settings["fetch_min_bytes"])
+
+    def partition_limit(self, part: int, buffer: FetchBuffer) -> int:
+        """Return how much to ask for: `part`, doubled until the next batch fits."""
+        wanted = max(part, 2 * buffer.next_batch_exceeds)
+        return min(wanted, self._settings["max_partition_fetch_bytes"])
 
     def grant(self, size: int, waiting: Iterable[PartitionState]) -> int:
         """Return how much of `size` a fetch for `waiting` may ask for, or 0 if it has to wait."""
