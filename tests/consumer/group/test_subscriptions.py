@@ -44,6 +44,8 @@ async def test_added_partitions_are_shared_and_read_from_their_beginning(scene):
     await scene.create(1)
     members = [await scene.member(auto_offset_reset="latest", **ALERT) for _ in range(2)]
     await scene.balanced(members, 0, 1)
+    # A member that owns nothing may have yet to see the topic as it was.
+    await eventually(lambda: all(each.consumer._subscription.is_ready for each in members))
     await scene.broker.add_partitions(scene.topic, 2)
     await scene.fill([(scene.topic, 1)], 2)
     await scene.balanced(members, 1, 1)
